@@ -5,28 +5,29 @@ import contextlib
 import json
 import sqlite3
 import time
-from collections import deque
 from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
+import pydantic_core
 import structlog
 
 from orchestrator.agent.peer import Json
+from orchestrator.state import backlog
+from orchestrator.state.backlog import Row
 from orchestrator.state.database import connect, opened
 
 COLUMNS = ("id", "time", "kind", "action", "outcome", "caller", "workspace", "session", "detail")
 FILTERS = COLUMNS[2:-1]
 FOLDED = ("kind", "action", "outcome")  # never `caller`: two OAuth users may differ only in letter case
 MAX_TEXT_CHARS = 256  # of any one value
-MAX_WAITING = 20_000  # records held in memory while the database can't be written
+MAX_WAITING = 20_000  # records held while the database can't be written
 RETRY_SECONDS = 0.05
 UPKEEP_RECORDS = 1000  # between trims, which keeps the write-ahead log at a few MB
 
 _INSERT = f"INSERT INTO audit ({', '.join(COLUMNS[1:])}) VALUES ({', '.join('?' * len(COLUMNS[1:]))})"
+_AT_TIMES = f"SELECT {', '.join(COLUMNS[1:])} FROM audit WHERE time IN (SELECT value FROM json_each(?))"
 log = structlog.get_logger()
-
-Row = tuple[object, ...]
 
 
 def row(
@@ -40,7 +41,8 @@ def row(
     **detail: str | float | None,
 ) -> Row:
     given = {name: _short(value) for name, value in detail.items() if value is not None}
-    return time.time(), *map(_short, (kind, action, outcome, caller, workspace, session)), json.dumps(given)
+    fields = map(_short, (kind, action, outcome, caller, workspace, session))
+    return time.time(), *fields, pydantic_core.to_json(given).decode()
 
 
 def _short(value: object) -> object:
@@ -49,6 +51,20 @@ def _short(value: object) -> object:
 
 def write(database: sqlite3.Connection, record: Row) -> None:
     database.execute(_INSERT, record)
+
+
+def recover(state_dir: Path, database: sqlite3.Connection) -> None:
+    """Add the records that killed servers had yet to write. If the database is busy, they wait for the next reader."""
+
+    def store(found: list[Row]) -> None:
+        if records := [each for each in found if len(each) == len(COLUMNS[1:])]:
+            with database:
+                database.execute("BEGIN IMMEDIATE")
+                known = set(map(tuple, database.execute(_AT_TIMES, [json.dumps([at for at, *_ in records])])))
+                database.executemany(_INSERT, (each for each in records if each not in known))
+
+    with contextlib.suppress(sqlite3.Error, OSError):
+        backlog.adopt(state_dir, store)
 
 
 def newest_id(database: sqlite3.Connection) -> int:
@@ -85,8 +101,9 @@ def read(
 class Trail:
     """A server's end of the trail.
 
-    A record is in the write-ahead log before its call is answered, so killing the server loses none. That
-    costs one buffered write. Whatever can block (a lock, a sync, a trim) happens in a thread.
+    A record is in the backlog before its call is answered, so killing the server loses none. That costs one
+    buffered write. SQLite, which takes four times as long, gets it on the loop's next turn. Whatever can block
+    (a lock, a sync, a trim) happens in a thread.
     """
 
     def __init__(self, state_dir: Path, keep: int) -> None:
@@ -96,26 +113,32 @@ class Trail:
         for pragma in ("busy_timeout = 0", "synchronous = NORMAL", "wal_autocheckpoint = 0"):
             self._quick.execute(f"PRAGMA {pragma}")
         self._state_dir = state_dir
-        self._waiting: deque[Row] = deque()
+        recover(state_dir, self._slow)
+        self._backlog = backlog.Backlog(state_dir)
+        self._due = False
         self._written = UPKEEP_RECORDS - 10  # so that short-lived servers trim too
         self._upkeep: asyncio.Task[None] | None = None
 
     def add(self, record: Row) -> None:
-        if len(self._waiting) >= MAX_WAITING:
+        if len(self._backlog.rows) >= MAX_WAITING:
             self.dropped += 1
             return
-        self._waiting.append(record)
+        self._backlog.add(record)
+        if not self._due:
+            self._due = True
+            asyncio.get_running_loop().call_soon(self._flush)
+
+    def _flush(self) -> None:
+        self._due = False
         with contextlib.suppress(sqlite3.Error):  # upkeep tries again, and reports a lasting failure
-            self._flush()
-        due = self._waiting or self._written >= min(UPKEEP_RECORDS, self.keep // 10)
+            self._backlog.drain(self._store)
+        due = self._backlog.rows or self._written >= min(UPKEEP_RECORDS, self.keep // 10)
         if due and not self._upkeep:
             self._upkeep = asyncio.create_task(self._keep_up())
 
-    def _flush(self) -> None:
-        while self._waiting:
-            write(self._quick, self._waiting[0])
-            self._waiting.popleft()
-            self._written += 1
+    def _store(self, record: Row) -> None:
+        write(self._quick, record)
+        self._written += 1
 
     async def _keep_up(self) -> None:
         pause = RETRY_SECONDS
@@ -123,7 +146,7 @@ class Trail:
             try:
                 self._written = 0
                 await asyncio.to_thread(self._trim)
-                self._flush()
+                self._backlog.drain(self._store)
                 break
             except sqlite3.Error as error:
                 if pause > 1:
@@ -148,15 +171,19 @@ class Trail:
     ) -> list[Json]:
         def fetch() -> list[Json]:
             with opened(self._state_dir) as database:
+                recover(self._state_dir, database)
                 filters: Json = equal
                 return list(
                     read(database, limit=limit, before=before, within=within, newest_first=True, **filters)
                 )
 
+        await asyncio.sleep(0)  # for a flush that is due
         return await asyncio.to_thread(fetch)
 
     async def close(self) -> None:
+        await asyncio.sleep(0)
         if self._upkeep:
             await asyncio.wait([self._upkeep], timeout=2)
-        if self._waiting:
-            log.error("audit records were lost", count=len(self._waiting))
+        if waiting := len(self._backlog.rows):
+            log.warning("audit records wait for the next start", count=waiting)
+        self._backlog.close()

@@ -67,7 +67,7 @@ def connect(state_dir: Path) -> sqlite3.Connection:
     """A connection on which each statement commits by itself."""
     make_state_dir(state_dir)
     path = state_dir / FILE
-    with _explained(path), (state_dir / "state.lock").open("a") as lock, contextlib.ExitStack() as on_failure:
+    with explained(path), (state_dir / "state.lock").open("a") as lock, contextlib.ExitStack() as on_failure:
         # Switching to WAL fails at once, without waiting, if another process is doing the same.
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not path.exists():  # closing a descriptor of the file would drop this process's locks on it
@@ -89,12 +89,12 @@ def connect(state_dir: Path) -> sqlite3.Connection:
 
 @contextlib.contextmanager
 def opened(state_dir: Path) -> Iterator[sqlite3.Connection]:
-    with contextlib.closing(connect(state_dir)) as database, _explained(state_dir / FILE):
+    with contextlib.closing(connect(state_dir)) as database, explained(state_dir / FILE):
         yield database
 
 
 @contextlib.contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def explained(path: Path) -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:

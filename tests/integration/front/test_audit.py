@@ -67,6 +67,17 @@ def test_the_trail_is_bounded_and_a_locked_database_holds_up_no_call(own_vm):
     assert kept == [str(number) for number in range(60 - len(kept), 60)]
 
 
+def test_a_server_that_is_killed_while_the_database_is_locked_loses_no_record(own_vm):
+    vm = own_vm(toolsets="admin")
+    with opened(vm.state) as database:
+        database.execute("BEGIN IMMEDIATE")
+        for number in range(5):
+            vm.rest(KEY, "get_metrics", path=str(number))
+        vm.process.kill()
+        vm.process.wait()
+    assert [each["detail"]["path"] for each in vm.audit("--kind", "call")] == list("01234")
+
+
 def test_exports_keep_hostile_text_as_text_and_say_when_they_are_cut(own_vm):
     vm = own_vm()
     with opened(vm.state) as database:
