@@ -153,6 +153,13 @@ def over_http(url, key=KEY, mode=MODERN, **options):
     return _connected(transport(), mode, **options)
 
 
+def hasty(call_seconds, answer_seconds):
+    """The command for a server whose calls have this long."""
+    patch = f"call.CALL_SECONDS, call.ANSWER_SECONDS = {call_seconds}, {answer_seconds}"
+    start = "from orchestrator.cli import main; main()"
+    return [sys.executable, "-P", "-c", f"from orchestrator.tools import call; {patch}; {start}"]
+
+
 def over_stdio(workspace, state, *flags, mode=MODERN, command=FUMEHOOD, env=None, cwd=None, **options):
     arguments = [*command[1:], "serve", "--stdio", "--workspace", workspace, "--state-dir", state, *flags]
     server = StdioServerParameters(

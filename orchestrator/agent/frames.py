@@ -18,6 +18,9 @@ class Kind(IntEnum):
     CLOSE = 8
 
 
+_KINDS = {kind.value: kind for kind in Kind}
+
+
 class ProtocolError(Exception):
     """The other side broke the protocol. The stream cannot be used again."""
 
@@ -31,18 +34,21 @@ class Decoder:
         self._buffer = bytearray()
 
     def feed(self, data: bytes) -> list[tuple[Kind, int, bytes]]:
-        self._buffer += data
+        source: bytes | memoryview = data  # which is most often whole frames, and is then never held
+        if self._buffer:
+            self._buffer += data
+            source = memoryview(self._buffer)
         frames = []
         start = 0
-        with memoryview(self._buffer) as view:
-            while len(view) - start >= HEADER.size:
-                kind, number, length = HEADER.unpack_from(view, start)
-                if length > MAX_FRAME_BYTES or not Kind.CALL <= kind <= Kind.CLOSE:
-                    raise ProtocolError(f"a frame of kind {kind} and {length} bytes")
-                end = start + HEADER.size + length
-                if end > len(view):
-                    break
-                frames.append((Kind(kind), number, bytes(view[end - length : end])))
-                start = end
-        del self._buffer[:start]
+        while len(source) - start >= HEADER.size:
+            kind, number, length = HEADER.unpack_from(source, start)
+            if length > MAX_FRAME_BYTES or kind not in _KINDS:
+                raise ProtocolError(f"a frame of kind {kind} and {length} bytes")
+            end = start + HEADER.size + length
+            if end > len(source):
+                break
+            frames.append((_KINDS[kind], number, bytes(source[end - length : end])))
+            start = end
+        if start or source is data:
+            self._buffer = bytearray(source[start:])
         return frames

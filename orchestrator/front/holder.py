@@ -24,6 +24,8 @@ class Holder:
     def origin(self, meta: Mapping[str, Any], headers: Mapping[str, str]) -> Origin:
         if self.grant.quota and self.grant.quota.one_session and not self.ticket:
             return Origin(self.name)
+        if not meta and not headers:  # as on stdio, from most clients
+            return Origin(self.name, ticket=self.ticket)
         hint = next((str(meta[key])[:MAX_HINT_CHARS] for key in CONVERSATION_HINTS if meta.get(key)), None)
         return Origin(self.name, hint, connection_of(headers), self.ticket)
 

@@ -5,68 +5,76 @@ import contextlib
 import fcntl
 import json
 import os
-import re
 import stat
 import sys
-from collections.abc import AsyncIterator
-
-import pydantic_core
-from mcp_types import INVALID_REQUEST, PARSE_ERROR
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from typing import Any
 
 from orchestrator.agent.errors import Refusal
+from orchestrator.agent.peer import Json
+from orchestrator.front.lines import Fault, Line, Lines
 
 PIPE_BYTES = 1 << 19  # so that a large result leaves in one write
-ENDS_BYTES = 256  # kept of each end of an oversized line: clients write the id first or last
-_ID = rb'"id"\s*:\s*(-?\d{1,18}|"[\w.:/ -]{1,128}")\s*'
-_PLAIN_FIELDS = rb'(?:"(?:jsonrpc|method)"\s*:\s*"[^"]*"\s*,?\s*)*'
-_FIRST_ID = re.compile(rb"\s*\{\s*" + _PLAIN_FIELDS + _ID + rb",")
-_LAST_ID = re.compile(_ID + rb",?\s*" + _PLAIN_FIELDS + rb"\}\s*$")
 
 
-class Pipes:
+class Pipes(asyncio.Protocol):
     """As much of a text file as the SDK uses. A line that is no JSON object is answered here."""
 
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, limit: int) -> None:
-        self._reader = reader
+    _input: asyncio.ReadTransport
+
+    def __init__(self, writer: asyncio.StreamWriter, limit: int) -> None:
         self._writer = writer
         self._limit = limit
+        self._lines = Lines(limit)
+        self._unread: deque[Line] = deque()
+        self._ahead = bytearray()  # what came after those, from a client that writes before it reads
+        self._arrived = asyncio.Event()
+        self._ended = False
+        self._taker: Callable[[Json], bool] | None = None
+
+    def connection_made(self, transport: Any) -> None:
+        self._input = transport
+
+    def data_received(self, data: bytes) -> None:
+        if self._unread or self._ahead:
+            self._ahead += data
+            if len(self._ahead) > self._limit:
+                self._input.pause_reading()
+            return
+        for line in self._lines.feed(data):
+            if self._unread or isinstance(line, Fault) or not (self._taker and self._taker(line[0])):
+                self._unread.append(line)
+                self._arrived.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._ahead += b"\n"
+        self._ended = True
+        self._arrived.set()
 
     async def __aiter__(self) -> AsyncIterator[str]:
         async for _, text in self.messages():
             yield text
 
-    async def messages(self) -> AsyncIterator[tuple[dict[str, object], str]]:
-        while True:
-            line, whole = await self._line()
-            if not line:
-                return
-            if not whole:
-                problem = f"Nothing ran: a request is limited to {self._limit} bytes. Split it up."
-                await self.reject(_id_in(line), INVALID_REQUEST, problem)
-            elif text := line.decode("utf-8-sig", errors="replace").strip():
-                try:
-                    message = pydantic_core.from_json(text)
-                except ValueError as error:
-                    await self.reject(_id_in(line), PARSE_ERROR, f"That line is not valid JSON: {error}.")
-                    continue
-                if isinstance(message, dict):
-                    yield message, text
+    async def messages(self, taker: Callable[[Json], bool] | None = None) -> AsyncIterator[tuple[Json, str]]:
+        """While this waits, `taker` is offered each message as it arrives, which wakes no task."""
+        while self._unread or self._ahead or not self._ended:
+            if self._unread:
+                if isinstance(line := self._unread.popleft(), Fault):
+                    await self.reject(*line)
                 else:
-                    await self.reject(None, INVALID_REQUEST, "Send one JSON-RPC object on each line.")
-
-    async def _line(self) -> tuple[bytes, bool]:
-        """A line, and whether it is whole. Of one over the limit, only the two ends are kept."""
-        head = tail = b""
-        while True:
-            try:
-                part = await self._reader.readuntil()
-            except asyncio.IncompleteReadError as last:
-                part = last.partial
-            except asyncio.LimitOverrunError as overrun:
-                part = await self._reader.readexactly(overrun.consumed)
-                head, tail = head or part[:ENDS_BYTES], part[-ENDS_BYTES:]
-                continue
-            return (head + tail + part[-ENDS_BYTES:], False) if head else (part, True)
+                    yield line
+            elif self._ahead:
+                self._unread += self._lines.feed(bytes(self._ahead[:PIPE_BYTES]))
+                del self._ahead[:PIPE_BYTES]
+            else:
+                self._arrived.clear()
+                self._input.resume_reading()
+                self._taker = taker
+                try:
+                    await self._arrived.wait()
+                finally:
+                    self._taker = None
 
     async def reject(self, number: object, code: int, message: str) -> None:
         await self.write(
@@ -85,11 +93,6 @@ class Pipes:
         await self._writer.drain()
 
 
-def _id_in(line: bytes) -> object:
-    match = _FIRST_ID.match(line[:ENDS_BYTES]) or _LAST_ID.search(line[-ENDS_BYTES:])
-    return match and (match[1].strip(b'"').decode() if match[1].startswith(b'"') else int(match[1]))
-
-
 async def claim(limit: int) -> Pipes:
     """Take the real stdout, and point descriptor 1 at stderr so that a stray print can't corrupt a message."""
     for descriptor in (0, 1):
@@ -101,9 +104,9 @@ async def claim(limit: int) -> Pipes:
     os.dup2(2, 1)
     with contextlib.suppress(AttributeError, OSError):  # only Linux's pipes can grow
         fcntl.fcntl(wire, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
-    reader = asyncio.StreamReader(limit=limit)
-    await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), sys.stdin.buffer)
     transport, flow = await loop.connect_write_pipe(
         lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), wire
     )
-    return Pipes(reader, asyncio.StreamWriter(transport, flow, None, loop), limit)
+    pipes = Pipes(asyncio.StreamWriter(transport, flow, None, loop), limit)
+    await loop.connect_read_pipe(lambda: pipes, sys.stdin.buffer)
+    return pipes

@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import itertools
-from collections.abc import Awaitable, Callable, Iterator
+import time
+from collections.abc import Awaitable, Callable
 from functools import partial
 from importlib.metadata import version
 from typing import Any
@@ -65,7 +66,7 @@ def build(service: Service, holder: Callable[[Context], Holder]) -> Server[Any]:
             exchange = parking.begin(call, params, run)
         with contextlib.ExitStack() as while_it_runs:
             if ctx.meta and ctx.meta.get("progress_token") is not None:
-                while_it_runs.enter_context(reporting(call, partial(_report, ctx)))
+                while_it_runs.callback(Reporter(call, partial(_report, ctx)).stop)
             return await (parking.outcome(exchange) if exchange else run())
 
     server: Server[Any] = Server(
@@ -122,24 +123,26 @@ async def result_of(call: Call, name: str, arguments: Json | None) -> Json:
     }
 
 
-@contextlib.contextmanager
-def reporting(call: Call, report: Callable[[float, str], Awaitable[None]]) -> Iterator[None]:
-    """Most calls end before the first report, so until then there is only a timer."""
+class Reporter:
+    """Reports a call's progress until it is stopped. Most calls end before the first report."""
 
-    async def keep_reporting() -> None:
+    def __init__(self, call: Call, report: Callable[[float, str], Awaitable[None]]) -> None:
+        self._call, self._report = call, report
+        self._task: asyncio.Task[None] | None = None
+        call.service.alarms.set(self._start, time.monotonic() + PROGRESS_SECONDS)
+
+    def _start(self) -> None:
+        self._task = asyncio.create_task(self._keep_reporting())
+
+    async def _keep_reporting(self) -> None:
         for tick in itertools.count(1):
-            await report(tick * PROGRESS_SECONDS, call.progress)
+            await self._report(tick * PROGRESS_SECONDS, self._call.progress)
             await asyncio.sleep(PROGRESS_SECONDS)
 
-    loop = asyncio.get_running_loop()
-    pending: list[asyncio.Task[None] | asyncio.Handle] = []
-    pending.append(
-        loop.call_later(PROGRESS_SECONDS, lambda: pending.append(loop.create_task(keep_reporting())))
-    )
-    try:
-        yield
-    finally:
-        pending[-1].cancel()
+    def stop(self) -> None:
+        self._call.service.alarms.unset(self._start)
+        if self._task:
+            self._task.cancel()
 
 
 async def _report(ctx: Context, progress: float, message: str) -> None:

@@ -6,7 +6,6 @@ call like one that it has just let through.
 """
 
 import asyncio
-import contextlib
 import secrets
 import time
 from collections.abc import Callable, Coroutine, Mapping
@@ -42,7 +41,7 @@ class Shortcut:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._vouched: dict[str, Vouched] = {}
-        self._running: dict[tuple[str, str | int], asyncio.Timeout] = {}
+        self._running: dict[tuple[str, str | int], asyncio.Task[Any]] = {}
         self._questions: dict[tuple[str, str], asyncio.Future[object]] = {}
 
     def vouch(self, connection: str, ctx: protocol.Context, stamp: Json) -> None:
@@ -60,24 +59,22 @@ class Shortcut:
 
     def _cancel(self, key: tuple[str, str | int]) -> None:
         if running := self._running.pop(key, None):
-            running.reschedule(0)
+            running.cancel()
 
     def take(
         self, connection: str, message: object, holder: Holder, headers: Mapping[str, str]
     ) -> Job | None:
         """None leaves the message to the SDK."""
+        if not isinstance(message, dict):
+            return None
+        if message.get("method") == "tools/call":
+            vouched, key = self._vouched.get(connection), (connection, message.get("id", ""))
+            if not (vouched and _is_plain(message, vouched)) or key in self._running:
+                return None
+            params = message["params"]
+            call = Call(self._service, holder.origin(params.get("_meta", {}), headers), holder.grant)
+            return partial(self._serve, call, key, params, vouched)
         match message:
-            case {
-                "jsonrpc": "2.0",
-                "id": str() | int() as number,
-                "method": "tools/call",
-                "params": dict(params),
-            }:
-                vouched = self._vouched.get(connection)
-                fresh = type(number) is not bool and (connection, number) not in self._running
-                if fresh and vouched and _is_plain(params, vouched):
-                    call = Call(self._service, holder.origin(params.get("_meta", {}), headers), holder.grant)
-                    return partial(self._serve, call, (connection, number), params, vouched)
             case {"method": "notifications/cancelled", "params": {"requestId": str() | int() as number}}:
                 self._cancel((connection, number))
             case {"id": str(number), **rest} if "method" not in rest:
@@ -99,13 +96,19 @@ class Shortcut:
                 None if token is None else {"method": "notifications/progress", "params": update}
             )
 
-        with contextlib.suppress(TimeoutError), protocol.reporting(call, report):
-            try:
-                async with asyncio.timeout(None) as self._running[key]:
-                    result = await protocol.result_of(call, params["name"], params.get("arguments"))
-                    answer = {"id": key[1], "result": result | vouched.stamp}
-            finally:
-                self._running.pop(key, None)
+        task = asyncio.current_task()
+        assert task
+        self._running[key], reporter = task, protocol.Reporter(call, report)
+        try:
+            result = await protocol.result_of(call, params["name"], params.get("arguments"))
+            answer = {"id": key[1], "result": result | vouched.stamp}
+        except asyncio.CancelledError:
+            if self._running.get(key) is task or task.uncancel():  # not by its client, or not only
+                raise
+        finally:
+            reporter.stop()
+            if self._running.get(key) is task:
+                del self._running[key]
         await reply.finish(answer)  # a cancelled call gets none
 
     async def _ask(self, reply: Reply, connection: str, question: str) -> bool | None:
@@ -125,15 +128,17 @@ def _envelope(meta: Mapping[str, Any]) -> Json:
     return {key: value for key, value in meta.items() if key.startswith(ENVELOPE)}
 
 
-def _is_plain(params: Json, vouched: Vouched) -> bool:
-    meta = params.get("_meta", {})
+def _is_plain(message: Json, vouched: Vouched) -> bool:
     return (
         vouched.until > time.monotonic()
+        and message.get("jsonrpc") == "2.0"
+        and type(message.get("id")) in (str, int)
+        and isinstance(params := message.get("params"), dict)
         and params.keys() <= CALL_FIELDS
         and isinstance(params.get("name"), str)
         and isinstance(params.get("arguments", {}), dict)
-        and isinstance(meta, dict)
-        and isinstance(meta.get("progressToken", 0), str | int)
+        and isinstance(meta := params.get("_meta", {}), dict)
+        and isinstance(meta.get("progressToken", 0), (str, int))
         and _envelope(meta) == vouched.envelope
         and not (vouched.stamp and vouched.can_ask)  # the new revision asks through the SDK's own results
     )

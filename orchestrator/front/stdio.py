@@ -7,6 +7,7 @@ from typing import Any
 import structlog
 from mcp.server.stdio import stdio_server
 
+from orchestrator.agent.peer import Json
 from orchestrator.front import protocol
 from orchestrator.front.holder import Holder
 from orchestrator.front.pipes import claim
@@ -22,16 +23,25 @@ log = structlog.get_logger()
 
 async def serve(service: Service) -> None:
     shortcut, calls = Shortcut(service), set[asyncio.Task[None]]()
+    loop = asyncio.get_running_loop()
 
     def holder(ctx: protocol.Context) -> Holder:
         shortcut.vouch(CALLER.name, ctx, protocol.stamp(server, ctx))
         return CALLER
 
+    def start(message: Json) -> bool:
+        if job := shortcut.take(CALLER.name, message, CALLER, {}):
+            calls.add(call := loop.create_task(job(reply)))
+            call.add_done_callback(calls.discard)
+        return job is not None
+
+    def start_alone(message: Json) -> bool:
+        """With no other call under way, there is no order to keep and no limit to wait for."""
+        return not calls and service.settings.max_concurrency > 1 and start(message)
+
     async def for_the_sdk() -> AsyncIterator[str]:
-        async for message, text in pipes.messages():
-            if job := shortcut.take(CALLER.name, message, CALLER, {}):
-                calls.add(call := asyncio.create_task(job(LineReply(pipes))))
-                call.add_done_callback(calls.discard)
+        async for message, text in pipes.messages(start_alone):
+            if start(message):
                 await asyncio.sleep(0)  # so that the very next line can cancel it
                 # A call lasts until its answer has left, so a client that stops reading is no longer read either.
                 if len(calls) >= service.settings.max_concurrency:
@@ -43,6 +53,7 @@ async def serve(service: Service) -> None:
     server = protocol.build(service, holder)
     server.instructions = instructions(service, CALLER.name, CALLER.grant)
     pipes: Any = await claim(service.settings.max_request_bytes)
+    reply = LineReply(pipes)
     lines: Any = for_the_sdk()
     log.info("serving", transport="stdio", workspaces=list(service.workspaces.places))
     try:

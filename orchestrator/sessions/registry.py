@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import structlog
 
@@ -20,8 +21,7 @@ LONGEST_CHECK_SECONDS = 5
 log = structlog.get_logger()
 
 
-@dataclass(frozen=True)
-class Origin:
+class Origin(NamedTuple):
     """Who makes a call, and what the client says about its conversation."""
 
     caller: str
@@ -31,8 +31,11 @@ class Origin:
 
     @property
     def name(self) -> str:
-        known = {"ticket": self.ticket, "hint": self.hint, "connection": self.connection}
-        return next((f"{kind}:{value}" for kind, value in known.items() if value), "default")
+        if self.ticket:
+            return f"ticket:{self.ticket}"
+        if self.hint:
+            return f"hint:{self.hint}"
+        return f"connection:{self.connection}" if self.connection else "default"
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from orchestrator.policy.rate import Bucket
 from orchestrator.policy.serving import ListeningSettings
 from orchestrator.policy.settings import Settings
 from orchestrator.sessions import control, network, usage, workspace_commands
+from orchestrator.sessions.alarms import Alarms
 from orchestrator.sessions.metrics import Metrics
 from orchestrator.sessions.registry import Registry
 from orchestrator.sessions.session import Session
@@ -51,6 +52,7 @@ class Service:
         self.settings = settings
         self.instance = secrets.token_hex(6)
         self.background = Background()
+        self.alarms = Alarms()
         self.metrics = Metrics()
         self.workspaces = Workspaces(self.instance, self.background, self._decided, self.metrics)
         self.sessions = Registry(settings, self.workspaces)

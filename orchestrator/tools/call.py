@@ -1,15 +1,15 @@
 """What a tool's handler can reach during one call."""
 
 import asyncio
-import contextlib
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from orchestrator.agent.errors import Refusal
 from orchestrator.agent.peer import Json
 from orchestrator.policy.access import OPERATOR, Grant
 from orchestrator.policy.settings import Place, Settings
+from orchestrator.sessions.alarms import Deadline
 from orchestrator.sessions.registry import Origin
 from orchestrator.sessions.sandbox import Sandbox
 from orchestrator.sessions.service import Service
@@ -38,8 +38,8 @@ class Call:
         self.joined: Session | None = None
         self.asker: Asker | None = None  # set by the transport, if its client can ask the person
         self._one_question = asyncio.Lock()
-        self._clock: asyncio.Timeout | None = None
-        self._deadline = time.monotonic() + CALL_SECONDS
+        self.deadline = Deadline(service.alarms, time.monotonic() + CALL_SECONDS)  # less the person's time
+        self.not_ready: str | None = None  # what to say at the deadline, while it is safe to call again
         self.writes = False  # whether the tool may change the workspace
         self.tool: str | None = None  # these two are for its receipt
         self.alone = False
@@ -96,15 +96,6 @@ class Call:
             self.joined.calls -= 1
             self.joined.used = time.monotonic()
 
-    @contextlib.asynccontextmanager
-    async def timed(self) -> AsyncIterator[None]:
-        """Raises TimeoutError after CALL_SECONDS, not counting the time that the person takes."""
-        try:
-            async with asyncio.timeout(CALL_SECONDS) as self._clock:
-                yield
-        finally:
-            self._clock = None
-
     async def ask(self, question: str) -> bool | None:
         """The person's yes or no; silence is no. None if the client can't ask, or this call has ended.
 
@@ -113,8 +104,8 @@ class Call:
         async with self._one_question:
             if self.asker is None:
                 return None
-            left = self._deadline - time.monotonic()
-            self._allow(left + ASK_SECONDS)
+            left = self.deadline.at - time.monotonic()
+            self.deadline.move(self.deadline.at + ASK_SECONDS)
             try:
                 return await asyncio.wait_for(
                     self.asker(question.encode(errors="replace").decode()), ASK_SECONDS
@@ -122,16 +113,11 @@ class Call:
             except TimeoutError:
                 return False
             finally:
-                self._allow(left)
-
-    def _allow(self, seconds: float) -> None:
-        self._deadline = time.monotonic() + seconds
-        if self._clock and not self._clock.expired():
-            self._clock.reschedule(asyncio.get_running_loop().time() + seconds)
+                self.deadline.move(time.monotonic() + left)
 
     def clip(self, wait_ms: int) -> int:
         """As much of a wait as this call has time for."""
-        return max(0, min(wait_ms, int((self._deadline - ANSWER_SECONDS - time.monotonic()) * 1000)))
+        return max(0, min(wait_ms, int((self.deadline.at - ANSWER_SECONDS - time.monotonic()) * 1000)))
 
     async def sandbox(self) -> Sandbox:
         """The same one for the whole call, so that nothing runs twice."""

@@ -103,9 +103,9 @@ def _account(tool: Tool | None, arguments: Json, call: Call, answer: Answer, sec
     outcome = answer.data["error"]["code"] if answer.failed else "ok"
     detail = {key: arguments[key] for key in AUDITED_ARGUMENTS if isinstance(arguments.get(key), str)}
     detail |= {
-        key: answer.data[key] for key in AUDITED_RESULTS if isinstance(answer.data.get(key), str | int)
+        key: answer.data[key] for key in AUDITED_RESULTS if isinstance(answer.data.get(key), (str, int))
     }
-    ms = round(seconds * 1000, 1)
+    ms = int(seconds * 10_000) / 10
     service.record(
         "call",
         name,
@@ -120,7 +120,8 @@ def _account(tool: Tool | None, arguments: Json, call: Call, answer: Answer, sec
     full = answer.failed and len(service.metrics.counters["calls"][1]) >= MAX_OUTCOMES
     service.count_call(tool=name, outcome="error" if full else outcome)
     service.metrics.time_call(seconds)
-    log.debug("call", tool=name, outcome=outcome, ms=ms)
+    if service.settings.log_level == "debug":  # structlog takes its time to say nothing
+        log.debug("call", tool=name, outcome=outcome, ms=ms)
 
 
 async def _answer(tool: Tool | None, name: str, arguments: Json, call: Call, under: Tool | None) -> Answer:
@@ -139,7 +140,7 @@ async def _answer(tool: Tool | None, name: str, arguments: Json, call: Call, und
     call.writes = tool.risk not in (Risk.READ, Risk.SESSION)
     call.tool, call.alone = name, tool.risk is Risk.WRITE
     try:
-        async with call.timed():
+        with call.deadline:
             if not (tool.labels | permit.labels).isdisjoint(call.settings.ask):
                 await _consent(permit, args, call)
             if call.place and call.place.git:
@@ -155,6 +156,8 @@ async def _answer(tool: Tool | None, name: str, arguments: Json, call: Call, und
             raise Refusal(
                 "NOT_READY", f"Nothing ran: the sandbox is not ready yet. Call again. {call.progress}"
             ) from None
+        if call.not_ready:
+            raise Refusal("NOT_READY", call.not_ready) from None
         raise Refusal(
             "TIMEOUT",
             f"No answer in {CALL_SECONDS} s. The call may have run in part: check before repeating it.",

@@ -83,11 +83,15 @@ class Tool:
         flat["properties"] = {name: flat["properties"][name] for name in order if name in flat["properties"]}
         return flat
 
-    def parse(self, arguments: Json) -> Args:
+    @cached_property
+    def _nested(self) -> set[str]:
         fields = self.schema["properties"]
+        return {name for name in fields if fields[name].get("type") in ("array", "object")}
+
+    def parse(self, arguments: Json) -> Args:
         # Clients send null for "not given", and some send every value as a string.
         given = {
-            name: _unstring(value) if fields.get(name, {}).get("type") in ("array", "object") else value
+            name: _unstring(value) if name in self._nested else value
             for name, value in arguments.items()
             if value is not None
         }
@@ -98,9 +102,8 @@ class Tool:
                 f"{'.'.join(map(str, problem['loc']))[:100] or 'arguments'}: {problem['msg']}"
                 for problem in error.errors()[:10]
             )
-            raise Refusal(
-                "INVALID_ARGUMENT", f"{problems}. {self.name} takes: {', '.join(fields)}."
-            ) from None
+            takes = ", ".join(self.schema["properties"])
+            raise Refusal("INVALID_ARGUMENT", f"{problems}. {self.name} takes: {takes}.") from None
 
 
 F = TypeVar("F", bound=Callable[[Call, Any], Awaitable[Result]])

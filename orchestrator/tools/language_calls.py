@@ -7,9 +7,8 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from orchestrator.agent.errors import Refusal
 from orchestrator.agent.peer import Json
-from orchestrator.tools.call import CALL_SECONDS, Call
+from orchestrator.tools.call import Call
 from orchestrator.tools.declare import Args, Model
 from orchestrator.tools.file_results import Path, next_call
 from orchestrator.tools.pages import fitting
@@ -17,6 +16,7 @@ from orchestrator.tools.pages import fitting
 ROWS_BYTES = 22_000  # of a result; the rest is for warnings
 MAX_WARNINGS = 5
 WARNING_CHARS = 800
+NO_ANSWER_YET = "Nothing was changed: the language server has not answered yet. It goes on, so call again."
 
 _loaded: dict[str, ModuleType] = {}
 
@@ -73,21 +73,16 @@ async def ask(call: Call, operation: str, /, *arguments: object, **named: object
     work = getattr(await _module(module), function)
     call.status = "Waiting for the language server"
     pool = (await _module("pool")).of(call.session, sandbox)
-    try:
-        async with asyncio.timeout(call.clip(CALL_SECONDS * 1000) / 1000 + 1):
-            outcome, warnings = await pool.use(lambda pool: work(pool, *arguments, **named))
-    except TimeoutError:
-        raise Refusal(
-            "NOT_READY",
-            "Nothing was changed: the language server has not answered yet. It goes on, so call again.",
-        ) from None
+    call.not_ready = NO_ANSWER_YET
+    outcome, warnings = await pool.use(lambda pool: work(pool, *arguments, **named))
+    call.not_ready = None
     return outcome, [warning[:WARNING_CHARS] for warning in warnings[:MAX_WARNINGS]]
 
 
 def paged(tool: str, args: Paging, field: str, kind: type[Model], answer: tuple[Any, list[str]]) -> Json:
     """The fields of a `Listed` result."""
     (rows, total), warnings = answer
-    page = fitting(map(kind.model_validate, rows), ROWS_BYTES)
+    page = fitting(map(kind.model_validate, rows), ROWS_BYTES) if len(rows) > 1 else rows
     end = args.offset + len(page)
     more = next_call(tool, args, offset=end) if end < total else None
     return {field: page, "total": total, "truncated": bool(more), "next_action": more, "warnings": warnings}

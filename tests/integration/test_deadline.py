@@ -2,17 +2,10 @@
 
 import json
 import secrets
-import sys
 
-from tests.harness import eventually, over_stdio
+from tests.harness import eventually, hasty, over_stdio
 
 LONG = {"cmd": "echo ran >> runs; sleep 300", "yield_time_ms": 600_000}
-
-
-def hasty(call_seconds, answer_seconds):
-    patch = f"call.CALL_SECONDS, call.ANSWER_SECONDS = {call_seconds}, {answer_seconds}"
-    start = "from orchestrator.cli import main; main()"
-    return [sys.executable, "-P", "-c", f"from orchestrator.tools import call; {patch}; {start}"]
 
 
 def test_a_call_during_a_build_answers_with_progress_and_never_runs(workspace, tmp_path):

@@ -122,3 +122,26 @@ def test_stdio_answers_each_bad_line_and_goes_on(workspace, tmp_path):
             print(line, file=server.stdin, flush=True)
             reply = json.loads(server.stdout.readline())
             assert (reply["id"], reply.get("error", {}).get("code")) == expected, line[:80]
+
+
+def test_stdio_keeps_the_order_of_lines_that_are_written_before_any_answer_is_read(workspace, tmp_path):
+    def call(number, tool, **arguments):
+        params = {"name": tool, "arguments": arguments}
+        return {"jsonrpc": "2.0", "id": number, "method": "tools/call", "params": params}
+
+    def send(*messages):
+        server.stdin.write("".join(f"{json.dumps(message)}\n" for message in messages))
+        server.stdin.flush()
+
+    flags = ["--stdio", "--workspace", workspace, "--state-dir", tmp_path / "state", "--spares", "0"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*FUMEHOOD, "serve", *flags], env=environment(), **pipes) as server:
+        for message in (INITIALIZE, call(2, "exec_command", cmd="true")):
+            send(message)
+            assert "result" in json.loads(server.stdout.readline())
+        cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 3}}
+        many = range(10, 4000)  # more than both pipes hold
+        send(call(3, "exec_command", cmd="true"), cancel, *(call(n, "absent", pad="x" * 200) for n in many))
+        assert [json.loads(server.stdout.readline())["id"] for _ in many] == list(many)
+        send(call(4, "exec_command", cmd="sleep 0.2"))
+        assert json.loads(server.stdout.readline())["id"] == 4
