@@ -90,7 +90,7 @@ def _each_place_once(client, direct, workspace):
             each["range"]["start"]["line"] for each in direct.request("textDocument/definition", **at) or ()
         }
 
-    mine, alone = race(ours, theirs, count=min(300, len(asked) - 1), gap=0.01)
+    mine, alone = race(ours, theirs, count=min(1000, len(asked) - 1), gap=0.01)
     assert found[0] == found[1]
     assert sum(map(bool, found[0].values())) > 0.9 * len(mine)
     work = "A warm `go_to_definition` in Django, each place once, 10 ms apart"

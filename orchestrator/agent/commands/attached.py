@@ -71,11 +71,14 @@ class Attached(Command):
         stuck: asyncio.Future[bool] = self._loop.create_future()
 
         def forward() -> None:
-            with contextlib.suppress(OSError):
-                if channel.room and (data := os.read(output, min(channel.room, READ_BYTES))):
-                    channel.put(data)
-                    return
-            stuck.cancel()  # which, unlike a result, may come twice
+            try:
+                data = os.read(output, min(channel.room, READ_BYTES))
+            except OSError:
+                data = b""
+            if data:
+                channel.put(data)
+            else:
+                stuck.cancel()  # which, unlike a result, may come twice
 
         ends: list[asyncio.Future[Any]] = [stuck, self._exit]
         self._loop.add_reader(output, forward)
@@ -87,9 +90,10 @@ class Attached(Command):
 
 async def _feed(channel: Channel, stdin: int) -> None:
     def take(data: bytes) -> int:
-        with contextlib.suppress(OSError):
+        try:
             return os.write(stdin, data)
-        return 0
+        except OSError:
+            return 0
 
     try:
         os.set_blocking(stdin, False)

@@ -4,7 +4,7 @@ The tools count lines and characters from 1. LSP counts from 0, in UTF-16 units,
 """
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from functools import cached_property
 
 from orchestrator.agent.errors import Refusal
@@ -29,6 +29,11 @@ class Text:
             return self._starts
         return [0, *(end.end() for end in re.finditer("[\r\n]", self.text))]
 
+    @cached_property
+    def _astral(self) -> list[int]:
+        """The offsets of the characters that take two UTF-16 units."""
+        return [] if self.text.isascii() else [each.start() for each in _ASTRAL.finditer(self.text)]
+
     def _span(self, starts: list[int], index: int) -> tuple[int, int]:
         return starts[index], starts[index + 1] - 1 if index + 1 < len(starts) else len(self.text)
 
@@ -37,15 +42,15 @@ class Text:
         if line >= len(self._lsp_starts):
             return len(self.text)
         start, end = self._span(self._lsp_starts, line)
-        offset = start + character
-        for wide in _ASTRAL.finditer(self.text, start, min(offset, end)):
-            offset -= wide.start() < offset
+        offset, wide = start + character, bisect_left(self._astral, start)
+        while wide < len(self._astral) and self._astral[wide] < min(offset, end):
+            offset, wide = offset - 1, wide + 1
         return min(offset, end)
 
     def to_lsp(self, offset: int) -> tuple[int, int]:
         line = bisect_right(self._lsp_starts, offset) - 1
         start = self._lsp_starts[line]
-        return line, offset - start + len(_ASTRAL.findall(self.text, start, offset))
+        return line, offset - start + bisect_left(self._astral, offset) - bisect_left(self._astral, start)
 
     def line_span(self, line: int) -> tuple[int, int]:
         if line > len(self._starts):

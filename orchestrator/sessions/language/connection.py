@@ -5,17 +5,17 @@ import contextlib
 import itertools
 import json
 import logging
-import re
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from lsprotocol import types
 from pygls.client import JsonRPCClient
-from pygls.exceptions import JsonRpcException
 from pygls.protocol import JsonRPCProtocol, JsonRPCRequestMessage
 
 from orchestrator.agent.channel import Channel
 from orchestrator.agent.errors import Refusal
+from orchestrator.agent.peer import Json
 from orchestrator.sessions.language.capabilities import CONVERTER, Feature
 
 MAX_HEADER_BYTES = 8 << 10
@@ -24,8 +24,8 @@ MAX_UNSENT_BYTES = 64 << 20  # past this, the server has stopped reading
 THREAD_BYTES = 128 << 10  # a longer message is parsed off the loop, which other sessions share
 MESSAGE_CHARS = 1000  # of a server's error
 
-_LENGTH = re.compile(rb"content-length: *(\d{1,12})\b", re.IGNORECASE)
-_MALFORMED = -1  # error codes of our own, outside the protocol's range
+_from_json = json.JSONDecoder().decode
+_to_json = json.JSONEncoder(check_circular=False).encode
 _TRY_AGAIN = (-32800, -32801, -32802)  # the server dropped the request, as after a change
 
 # It logs whole messages, which hold the project's files.
@@ -44,15 +44,10 @@ class _Protocol(JsonRPCProtocol):
     def get_message_type(self, method: str) -> type[Any] | None:
         return types.METHOD_TO_TYPES.get(method, (None,))[0]
 
-    def get_result_type(self, method: str) -> type[Any] | None:
-        return types.METHOD_TO_TYPES.get(method, (None, None))[1]
 
-    def handle_message(self, message: Any) -> None:
-        """pygls tells a result from a request with run-time protocols, which was a third of a warm call's work."""
-        if hasattr(message, "result"):
-            self._handle_response(message.id, message.result)
-        else:
-            super().handle_message(message)
+class _Asked(NamedTuple):
+    method: str
+    outcome: asyncio.Future[Any]
 
 
 class Connection:
@@ -63,10 +58,11 @@ class Connection:
         self._channel = channel
         self._handlers = handlers
         self._protocol = JsonRPCClient(_Protocol, lambda: CONVERTER).protocol
-        self._protocol.set_writer(self)
+        self._protocol.set_writer(self, include_headers=False)
         self._protocol.fm.features.update(handlers)
         self._numbers = itertools.count()
-        self._waiting: dict[str, asyncio.Event] = {}
+        self._waiting: dict[int, _Asked] = {}
+        self._unread = bytearray()
         self._unsent = bytearray()
         self._sending: asyncio.Task[None] | None = None
         self._closed = False
@@ -75,32 +71,26 @@ class Connection:
         self._protocol.notify(method, params)
 
     async def request(self, method: str, params: object) -> Any:
+        """Not through pygls, whose futures are made for threads and cost a tenth of a warm call."""
         if self._closed:
             raise Gone
-        number = f"fumehood-{next(self._numbers)}"  # pygls keeps both sides' ids in one table
-        sent = self._protocol.send_request(method, params, msg_id=number)
-        # pygls answers on this loop, so its own async form, which is safe across threads, only costs a wake-up.
-        answered = self._waiting[number] = asyncio.Event()
-        sent.add_done_callback(lambda _: answered.set())
+        number, outcome = next(self._numbers), asyncio.get_running_loop().create_future()
+        message = {"jsonrpc": "2.0", "id": number, "method": method}
+        if params is not None:
+            message["params"] = CONVERTER.unstructure(params)
+        self._waiting[number] = _Asked(method, outcome)
         try:
-            if not self._closed:
-                await answered.wait()
-            if not sent.done():
-                raise Gone
-            return sent.result()
-        except JsonRpcException as error:
-            kind = Dropped if error.code in _TRY_AGAIN else Refusal
-            code = "BAD_REPLY" if error.code == _MALFORMED else "LANGUAGE_SERVER_ERROR"
-            raise kind(code, f"{self._name}: {str(error.message)[:MESSAGE_CHARS]}") from None
+            self.write(_to_json(message).encode())
+            return await outcome
         except asyncio.CancelledError:
             self.notify(types.CANCEL_REQUEST, types.CancelParams(number))
             raise
         finally:
-            sent.cancel()
             del self._waiting[number]
 
-    def write(self, data: bytes) -> None:
-        """For pygls, which can't wait."""
+    def write(self, body: bytes) -> None:
+        """For pygls too, which can't wait."""
+        data = b"Content-Length: %d\r\n\r\n%b" % (len(body), body)
         if len(self._unsent) > MAX_UNSENT_BYTES:
             self.violation = "it stopped reading its input"
             self.close()
@@ -120,44 +110,83 @@ class Connection:
     def close(self) -> None:
         self._closed = True
         self._channel.close()
-        for answered in self._waiting.values():
-            answered.set()
+        for asked in self._waiting.values():
+            _conclude(asked, Gone())
 
     async def listen(self) -> None:
         """Until the server's output ends, or stops being LSP."""
-        buffer = bytearray()
         try:
-            while data := await self._channel.read():
-                buffer += data
-                while (body := _take_message(buffer)) is not None:
+            while data := await self._channel.read(self._take):
+                self._unread += data
+                while (body := _take_message(self._unread)) is not None:
                     large = len(body) > THREAD_BYTES
-                    if message := await asyncio.to_thread(self._parse, body) if large else self._parse(body):
-                        self._protocol.handle_message(message)
-        except _Violation as violation:
-            self.violation = str(violation)
-        except Exception:  # whatever the parsers make of hostile bytes
-            self.violation = "it sent a message that is not LSP"
+                    (await asyncio.to_thread(self._parse, body) if large else self._parse(body))()
+        except Exception as error:  # whatever the parsers make of hostile bytes
+            self._blame(error)
         finally:
             self.close()
 
-    def _parse(self, body: bytes) -> Any:
-        data = json.loads(body)
-        number, method = data.get("id"), data.get("method")
-        if method is None and number not in self._waiting:
-            return None  # its request was cancelled
-        if method is not None and method not in self._handlers:
-            return None if number is None else JsonRPCRequestMessage(number, str(method), "2.0", None)
-        if isinstance(result := data.get("result"), dict) and isinstance(result.get("capabilities"), dict):
-            # lsprotocol can't read some real servers' notebook capabilities, so only those in use get to it.
-            offered = result["capabilities"]
-            data["result"] = {"capabilities": {name: offered[name] for name in offered if _is_used(name)}}
+    def _take(self, data: bytes) -> int:
+        """What `listen` would do with short messages, without waking it."""
+        if len(self._unread) + len(data) > THREAD_BYTES:
+            return 0
+        self._unread += data
         try:
-            return self._protocol.structure_message(data | {"jsonrpc": "2.0"})
-        except JsonRpcException:
-            if method is not None:
-                raise
-            malformed = types.ResponseError(_MALFORMED, "its answer does not follow the protocol.")
-            return types.ResponseErrorMessage(number, malformed)
+            while self._unread and (body := _take_message(self._unread)) is not None:
+                self._parse(body)()
+        except Exception as error:
+            self._blame(error)
+            self.close()
+        return len(data)
+
+    def _blame(self, error: Exception) -> None:
+        self.violation = str(error) if isinstance(error, _Violation) else "it sent a message that is not LSP"
+
+    def _parse(self, body: bytes) -> Callable[[], object]:
+        """Safe in a thread. It returns what to do about the message, on the loop."""
+        data = _from_json(body.decode())
+        number, method = data.get("id"), data.get("method")
+        if method is None:
+            asked = self._waiting.get(number)  # none if it was cancelled
+            return partial(_conclude, asked, self._outcome(asked.method, data)) if asked else _nothing
+        if method in self._handlers:
+            message = self._protocol.structure_message(data | {"jsonrpc": "2.0"})
+        elif number is None:
+            return _nothing
+        else:
+            message = JsonRPCRequestMessage(number, str(method), "2.0", None)
+        return partial(self._protocol.handle_message, message)
+
+    def _outcome(self, method: str, answer: Json) -> Any:
+        """A result, or else a refusal."""
+        try:
+            if answer.get("error") is not None:
+                error = CONVERTER.structure(answer["error"], types.ResponseError)
+                kind = Dropped if error.code in _TRY_AGAIN else Refusal
+                return kind("LANGUAGE_SERVER_ERROR", f"{self._name}: {error.message[:MESSAGE_CHARS]}")
+            if method == types.INITIALIZE:
+                # lsprotocol can't read some real servers' notebook capabilities, so only those in use get to it.
+                offered = answer["result"]["capabilities"]
+                answer["result"] = {
+                    "capabilities": {name: offered[name] for name in offered if _is_used(name)}
+                }
+            response = types.METHOD_TO_TYPES.get(method, (None, None))[1]
+            return response and CONVERTER.structure(answer | {"jsonrpc": "2.0"}, response).result
+        except Exception:
+            return Refusal("BAD_REPLY", f"{self._name}: its answer does not follow the protocol.")
+
+
+def _conclude(asked: _Asked, outcome: object) -> None:
+    if asked.outcome.done():
+        return
+    if isinstance(outcome, Exception):
+        asked.outcome.set_exception(outcome)
+    else:
+        asked.outcome.set_result(outcome)
+
+
+def _nothing() -> None:
+    """For a message that needs no action."""
 
 
 def _is_used(capability: str) -> bool:
@@ -171,9 +200,10 @@ class _Violation(Exception):
 def _take_message(buffer: bytearray) -> bytes | None:
     if (end := buffer.find(b"\r\n\r\n", 0, MAX_HEADER_BYTES)) < 0 and len(buffer) < MAX_HEADER_BYTES:
         return None
-    if not (header := _LENGTH.search(buffer, 0, max(end, 0))):
+    digits = buffer[: max(end, 0)].lower().partition(b"content-length:")[2].partition(b"\r\n")[0].strip()
+    if not digits.isdigit():
         raise _Violation("its output is not LSP. Does its command need --stdio?")
-    start, length = end + 4, int(header[1])
+    start, length = end + 4, int(digits)
     if length > MAX_MESSAGE_BYTES:
         raise _Violation(f"it sent a message of over {MAX_MESSAGE_BYTES >> 20} MB")
     if len(buffer) < start + length:

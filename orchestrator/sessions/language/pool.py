@@ -109,26 +109,28 @@ class Pool:
         return self._unread
 
     async def _catch_up(self) -> None:
-        news = await self._read_news()
+        news, settings = await self._read_news(), self._session.workspace.settings
+        ran = self._libraries_after != self.sandbox.commands_started
+        if news.changes == {} and not ran and settings is self._settings:
+            return
         restart = news.changes is None or any(
             path.rpartition("/")[2] in _PROJECT_FILES for path in news.changes
         )
         libraries, after = self._libraries, self._libraries_after
-        if news.changes or after != self.sandbox.commands_started:
+        if news.changes or ran:
             after = -1 if self.sandbox.working else self.sandbox.commands_started
             libraries = (await self.sandbox.call("language.calls.libraries")).get("stamp")
-        settings = self._session.workspace.settings
         if (
             restart
             or libraries != self._libraries
             or settings.language_servers != self._settings.language_servers
         ):
             await self._stop()
-            self._settings, self.entries = settings, languages.servers(settings)
+            self.entries = languages.servers(settings)
         elif news.changes:
             await self._tell({shown(path): _kind(*states) for path, states in news.changes.items()})
         # Last, so that a call which is cancelled on the way loses no news.
-        self._libraries, self._libraries_after = libraries, after
+        self._libraries, self._libraries_after, self._settings = libraries, after, settings
         if news.changes != {}:
             self._news = self._unread = News(epoch=news.epoch, count=news.count, changes={})
 
@@ -146,7 +148,8 @@ class Pool:
 
     def handling(self, path: str) -> list[str]:
         """The names of the servers for a file."""
-        return [name for name, entry in self.entries.items() if languages.extension(path) in entry.extensions]
+        suffix = languages.extension(path)
+        return [name for name, entry in self.entries.items() if suffix in entry.extensions]
 
     async def started(self, name: str) -> Server:
         server = self._servers.get(name)
@@ -184,6 +187,10 @@ class Pool:
             raise unsupported(path, names, feature.name if feature else "")
 
     async def server(self, path: str, feature: Feature) -> Server:
+        names = self.handling(path)
+        if names and (warm := self._servers.get(names[0])) and warm.alive and feature in warm.features:
+            self._asked.append(warm)
+            return warm
         async with contextlib.aclosing(self.each(path, feature)) as servers:
             return await anext(servers)
 

@@ -147,7 +147,7 @@ class Server:
                 offered = (await self.request(types.INITIALIZE, params)).capabilities
         except BaseException as error:
             self._stopping.set()
-            if isinstance(error, TimeoutError | AttributeError):
+            if isinstance(error, TimeoutError):
                 raise self._crash("it did not answer `initialize`") from None
             raise
         self.features |= {each for each in Feature if getattr(offered, each.capability) not in (None, False)}

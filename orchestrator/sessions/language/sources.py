@@ -58,6 +58,7 @@ class Sources:
         self.root = sandbox.workspace
         self._sandbox = sandbox
         self._kept: dict[str, Source] = {}  # by the spelling that was asked for
+        self._paths: dict[str, str] = {}  # by URI, for those that are kept
         self._chars = 0
 
     def uri(self, path: str) -> str:
@@ -66,6 +67,8 @@ class Sources:
 
     def path(self, uri: str) -> str:
         """Relative in the workspace, and absolute outside it. What is no file keeps its URI."""
+        if known := self._paths.get(uri):
+            return known
         if not uri.startswith("file:"):
             return uri
         path = posixpath.normpath("/" + unquote(urlsplit(uri).path, errors="surrogateescape").lstrip("/"))
@@ -77,6 +80,7 @@ class Sources:
         self._kept = {
             path: each for path, each in self._kept.items() if path == each.path and path not in gone
         }
+        self._paths = {each.document.uri: path for path, each in self._kept.items()}
         self._chars = sum(len(each.text) for each in self._kept.values())
 
     def trim(self) -> None:
@@ -85,7 +89,7 @@ class Sources:
 
     async def get(self, path: str) -> Source:
         """A file in the workspace, named by the caller."""
-        source = (await self.several([path]))[path]
+        source = self._kept.get(path) or (await self.several([path]))[path]
         if isinstance(source, Refusal):
             raise source
         if source.path.startswith("/"):  # kept from a result
@@ -106,9 +110,9 @@ class Sources:
                 if each.text is None:
                     found[path] = Refusal(each.code, each.message)
                 else:
-                    found[path] = self._kept[path] = Source(
-                        each.path, self.uri(each.path), each.text, each.revision
-                    )
+                    uri = self.uri(each.path)
+                    found[path] = self._kept[path] = Source(each.path, uri, each.text, each.revision)
+                    self._paths[uri] = each.path
                     self._chars += len(each.text)
         return found
 

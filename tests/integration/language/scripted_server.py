@@ -5,11 +5,12 @@ import os
 import sys
 
 texts = {}
+cancelled = []
 
 
 def send(**message):
     body = json.dumps({"jsonrpc": "2.0", **message}).encode()
-    write(b"Content-Length: %d\r\n\r\n%s" % (len(body), body))
+    write(b"content-length:%d\r\nContent-Type: application/vscode-jsonrpc\r\n\r\n%s" % (len(body), body))
 
 
 def write(data):
@@ -50,11 +51,8 @@ def hover(uri):
             params={"edit": {"changes": {uri: [{"range": span(), "newText": "x"}]}}},
         )
         send(id=2, method="made/up", params={})
-    return (
-        {"contents": 7}
-        if order == "malformed"
-        else {"contents": "x" * 100_000 if order == "long" else "fine"}
-    )
+    answers = {"malformed": 7, "long": "x" * 1_000_000, "cancelled": str(len(cancelled))}
+    return {"contents": answers.get(order, "fine")}
 
 
 def rename(uri, name):
@@ -89,6 +87,13 @@ while header := sys.stdin.buffer.readline():
             opened(**params["textDocument"])
         case "textDocument/didClose":
             publish(uri, None, [])
+        case "$/cancelRequest":
+            cancelled.append(params["id"])
+            send(id=params["id"], result={"contents": "too late"})
+        case "textDocument/hover" if texts[uri] == "mute":
+            pass
+        case "textDocument/hover" if texts[uri] == "refuse":
+            send(id=message["id"], error={"code": -32603, "message": "no such luck"})
         case "textDocument/hover":
             send(id=message["id"], result=hover(uri))
         case "textDocument/rename":

@@ -9,7 +9,7 @@ import pytest
 
 from orchestrator.policy import languages
 from orchestrator.tools import catalog
-from tests.harness import Server, environment, eventually, repository
+from tests.harness import Server, environment, eventually, hasty, over_stdio, repository
 
 FILES = {"server.py": Path(__file__).with_name("scripted_server.py").read_text(), ".vscode/kept.toy": "old"}
 SERVERS = {
@@ -66,12 +66,25 @@ def test_pushed_diagnostics_are_those_of_the_current_files_or_pending(toy):
         ("huge", "LANGUAGE_SERVER_FAILED", "over 16 MB"),
         ("crash", "LANGUAGE_SERVER_FAILED", "out of cheese"),
         ("malformed", "BAD_REPLY", "protocol"),
+        ("refuse", "LANGUAGE_SERVER_ERROR", "no such luck"),
     ],
 )
 def test_a_broken_answer_is_an_error_and_the_next_call_works(toy, order, code, says):
     error = toy.refused("get_hover", **at(toy, order))
     assert (error["code"], says in error["message"]) == (code, True), error
     assert toy.call("get_hover", **at(toy, "well"))["contents"] == "fine"
+
+
+def test_a_server_that_does_not_answer_is_told_to_stop_and_can_be_asked_again(toy, workspace, tmp_path):
+    def hover(path):
+        reply = client.attempt("get_hover", path=path, line=1, column=1)
+        return reply["error"]["message"] if reply.failed else reply["contents"]
+
+    repository(workspace, FILES | {"a.toy": "mute", "b.toy": "cancelled"})
+    flags = ("--spares", 0, "--toolsets", "language")
+    with over_stdio(workspace, tmp_path / "state", *flags, command=hasty(3, 1), env=SETTINGS) as client:
+        eventually(lambda: hover("b.toy").isdecimal(), 120)
+        eventually(lambda: "has not answered yet" in hover("a.toy") and hover("b.toy").strip("0").isdecimal())
 
 
 def test_a_long_answer_is_cut_and_an_edit_nobody_asked_for_is_not_made(toy):
