@@ -27,13 +27,12 @@ def _sees_all(workspace: Workspace) -> bool:
     return not workspace.engine.describe().get("kept_apart")
 
 
-async def for_search(workspace: Workspace, query: str, *, regex: bool) -> str:
-    """Paths that hold no match, one to a line."""
+async def for_search(workspace: Workspace, query: str, *, regex: bool, page: int | None) -> Json:
+    """What `agent.keeper.words.ruled_out` knows, as `agent.files.search.search_text` takes it."""
     if not _sees_all(workspace):
-        return ""
-    return str(
-        (await workspace.guard.keeper.call("keeper.words.ruled_out", query=query, regex=regex))["content"]
-    )
+        return {}
+    reply = await workspace.guard.keeper.call("keeper.words.ruled_out", query=query, regex=regex, page=page)
+    return {"ruled_out": str(reply["content"]), "dense": reply.get("dense") is True}
 
 
 async def for_git(workspace: Workspace, sandbox: Sandbox) -> Json:

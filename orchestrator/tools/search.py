@@ -7,6 +7,7 @@ from typing_extensions import TypedDict
 
 from orchestrator.agent import budget
 from orchestrator.agent.files.names import on_one_line
+from orchestrator.agent.files.search import page_rows
 from orchestrator.agent.peer import Json
 from orchestrator.policy.search import SearchSettings
 from orchestrator.sessions import feed
@@ -253,13 +254,17 @@ async def search_text(call: Call, args: SearchText) -> Matches:
     }
     row_bytes = LINE_ROW_BYTES + args.context_lines * LINE_ROW_BYTES // 2
     await call.sandbox()
+    include, exclude = patterns(args.glob, args.include_globs), args.exclude_globs or []
+    most = args.limits(call.settings, call.settings.search_max_matches, row_bytes, args.max_file_bytes)
+    narrowed = include or exclude or args.path != "." or args.max_depth or args.max_file_bytes
+    page = None if narrowed or args.cursor or args.case_sensitive else page_rows(most)
     reply = await call.agent(
         "files.search.search_text",
-        ruled_out=await feed.for_search(call.session.workspace, args.query, regex=args.regex),
+        **await feed.for_search(call.session.workspace, args.query, regex=args.regex, page=page),
         **args.model_dump(include=passed),
-        include=patterns(args.glob, args.include_globs),
-        exclude=args.exclude_globs or [],
-        limits=args.limits(call.settings, call.settings.search_max_matches, row_bytes, args.max_file_bytes),
+        include=include,
+        exclude=exclude,
+        limits=most,
     )
     return _continued("search_text", args, Matches.model_validate(reply | {"query": args.query}))
 

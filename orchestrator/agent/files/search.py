@@ -54,12 +54,13 @@ def search_text(
     cursor: str | None,
     limits: Json,
     ruled_out: str = "",
+    dense: bool = False,
 ) -> Json:
     scope = Scope(box, paths.readable(box, path), limits, include, exclude)
     scope.ruled_out = ruled_out.split()
     pattern = ripgrep.pattern_options(query, regex=regex, case_sensitive=case_sensitive)
-    enough = min(limits["rows"], limits["output_bytes"] // TYPICAL_ROW_BYTES + 1)
-    counts, whole = count_matches(scope, pattern, include_ignored, None if cursor else enough)
+    enough = page_rows(limits)
+    counts, whole = count_matches(scope, pattern, include_ignored, None if cursor else enough, dense=dense)
     ordered = sorted(counts, key=tree_order)
     after, skip = position(cursor)
     ahead = ordered[bisect_left(ordered, tree_order(after), key=tree_order) :]
@@ -87,8 +88,12 @@ def search_text(
     )
 
 
+def page_rows(limits: Json) -> int:
+    return int(min(limits["rows"], limits["output_bytes"] // TYPICAL_ROW_BYTES + 1))
+
+
 def count_matches(
-    scope: Scope, pattern: list[str], include_ignored: bool, enough: int | None = None
+    scope: Scope, pattern: list[str], include_ignored: bool, enough: int | None = None, *, dense: bool = False
 ) -> tuple[dict[str, int], bool]:
     """The matches in each text file that has any, as `Scope.gather` returns them."""
     if scope.place.kind != "directory":
@@ -112,7 +117,7 @@ def count_matches(
                 }
                 yield {path: counts[path] for path in scope.select(list(counts))}
 
-    return scope.gather(find, enough)
+    return scope.gather(find, enough, dense=dense)
 
 
 def _place_of(scope: Scope, path: str) -> paths.Place:

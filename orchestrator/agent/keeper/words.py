@@ -27,6 +27,7 @@ MAX_RULES = 15_000  # ripgrep takes a few microseconds over each
 MAX_SHARE = 1 / 4  # of the files; with more left to search, the rules cost what they save
 MAX_WANTED = 4000  # files left to search; more would need over MAX_RULES
 SAMPLE_STEP = 61  # one file in so many tells a common word, and spares a pass over them all
+DENSE_FILES = 500  # with a word in so many, a search would stop after one page in any case
 MAX_CHOICES = 8  # of a regex; each is a pass over all words, while every call waits for the keeper
 SHORTEST_NEEDLE = 3
 SLICE_SECONDS = 0.005  # of reading, between which checks are answered
@@ -40,6 +41,7 @@ _FOLDED = (("\N{KELVIN SIGN}".encode(), b"k"), ("\N{LATIN SMALL LETTER LONG S}".
 # No groups, classes, counts, flags or named escapes: then each `|` is at the top, and `\` takes one character.
 _SIMPLE_REGEX = re.compile(r"(?:\\[bBsSwWdD\W]|[^\\(\[{])*", re.ASCII)
 _NOT_REQUIRED = re.compile(r"\\.|\w\+*[*?]", re.ASCII | re.DOTALL)
+_ONE_WORD = re.compile(r"\w+", re.ASCII)
 _PLAIN_NAME = re.compile(r"[\w./@+=,~-]+", re.ASCII)  # which a rule spells as it is
 
 
@@ -158,28 +160,51 @@ class Index:
             for path in [path for path in self._words if path in new or path.startswith(below)]:
                 self._bytes -= len(self._words.pop(path))
 
-    def rule_out(self, choices: list[list[bytes]]) -> list[str]:
+    def rule_out(self, choices: list[list[bytes]], page: int | None) -> tuple[list[str], bool]:
+        """Paths, and whether matches are dense: then the paths go only as far as a `page` of matches does."""
         if self._unread and not (self._reading and not self._reading.done()):
             self._reading = asyncio.create_task(self._read_on())
         self._drop_masked()
         most = min(MAX_SHARE * len(self._words), MAX_WANTED)
         sample = islice(self._words.values(), 0, None, SAMPLE_STEP)
-        likely = sum(any(all(each in words for each in choice) for choice in choices) for words in sample)
-        if len(self._opaque) + len(self._unread) + max(likely - 1, 0) * SAMPLE_STEP > most:
-            return []
+        hits = sum(any(all(each in words for each in choice) for choice in choices) for words in sample)
+        likely = max(hits - 1, 0) * SAMPLE_STEP
+        dense = page is not None and likely >= max(DENSE_FILES, 2 * page)
+        if len(self._opaque) + len(self._unread) + (0 if dense else likely) > most:
+            return [], dense
         wanted = self._opaque.union(self._unread)
+        wanted.update(self._first(page, choices[0][0]) if page and dense else self._having(choices))
+        rules = list(_rules(self._journal, wanted)) if len(wanted) <= most else []
+        return rules if len(rules) <= MAX_RULES else [], dense
+
+    def _having(self, choices: list[list[bytes]]) -> Iterator[str]:
         for first, *others in choices:
             found = [path for path, words in self._words.items() if first in words]
             for needle in others:
                 found = [path for path in found if needle in self._words[path]]
-            wanted.update(found)
-        rules = list(_rules(self._journal, wanted)) if len(wanted) <= most else []
-        return rules if len(rules) <= MAX_RULES else []
+            yield from found
+
+    def _first(self, count: int, needle: bytes) -> Iterator[str]:
+        """In tree order, one more than `count` files that have it, and then all that follows them."""
+        ahead = ["."]
+        while ahead and count >= 0:
+            if (words := self._words.get(path := ahead.pop())) is not None:
+                if needle in words:
+                    count -= 1
+                    yield path
+            elif path in self._journal.folders and path not in self._opaque:
+                ahead += [
+                    join(path, name) for name in sorted(self._journal.folders[path].entries, reverse=True)
+                ]
+        yield from ahead
 
 
 @only_looks
-async def ruled_out(box: Box, *, query: str, regex: bool) -> Json:
-    """Paths, one to a line, that hold no match, as of the last check."""
+async def ruled_out(box: Box, *, query: str, regex: bool, page: int | None) -> Json:
+    """Paths, one to a line, that hold no match, as of the last check.
+
+    `page` is how many matches will do, for the first page of a search of the whole tree in any letter case.
+    """
     keeper = box.part(Keeper)
     journal, choices = keeper.watch.journal, needles(query, regex)
     few = (
@@ -188,4 +213,6 @@ async def ruled_out(box: Box, *, query: str, regex: bool) -> Json:
     )
     if few or not choices or journal.unwatched or not keeper.history.recorder.ready:
         return {"content": ""}
-    return {"content": "\n".join(box.part(Index).rule_out(choices))}
+    # Only for one word does a file that has the needles also have a match.
+    rules, dense = box.part(Index).rule_out(choices, page if _ONE_WORD.fullmatch(query) else None)
+    return {"content": "\n".join(rules), "dense": dense}

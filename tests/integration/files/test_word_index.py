@@ -58,6 +58,21 @@ def test_every_kind_of_change_shows_in_the_very_next_search(indexed):
     assert found(indexed, r"filler_7\b|filler_399", regex=True) == ["src/m19/f399.py", "src/m7/f7.py"]
 
 
+def test_a_word_in_many_files_gets_its_first_page_and_then_all_the_rest(project):
+    files = {f"d{n % 7}/e{n % 5}/f{n}.txt": "a Needle\n" if n % 4 else "hay\n" for n in range(1200)}
+    repository(project.root, files)
+    expected = sorted((path for path in files if "Needle" in files[path]), key=lambda path: path.split("/"))
+    # With 900 matches the total is exact, until the keeper has read enough to tell that the word is common.
+    eventually(lambda: not project.ok("search_text", query="needle", max_results=30)["total_matches_exact"])
+    project.put({"d0/e0/a.txt": "needles\n", "d0/z.txt": "needle\n".encode("utf-16")})
+    expected = sorted([*expected, "d0/e0/a.txt", "d0/z.txt"], key=lambda path: path.split("/"))
+    for rows in (1, 30, 200):
+        first = project.ok("search_text", query="needle", max_results=rows)
+        rest = found(project, "needle", max_results=1000, cursor=first["next_cursor"])
+        assert [match["path"] for match in first["matches"]] + rest == expected
+    assert project.ok("search_text", query="needle", max_results=30, glob="*.txt")["total_matches"] == 902
+
+
 def test_a_search_for_a_secret_looks_just_like_one_for_any_absent_word(indexed):
     assert looked_at(indexed, "hunter2") == looked_at(indexed, "hunter3")
     assert found(indexed, "hunter2") == []
