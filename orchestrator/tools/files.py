@@ -187,4 +187,4 @@ class Image(Noticed):
 @tool("files", Risk.READ)
 async def view_image(call: Call, args: ViewImage) -> Image:
     """Look at a PNG, JPEG, GIF or WebP file."""
-    return Image.model_validate(await call.agent("files.image.view_image", **args.payload()))
+    return Image.model_validate(await call.peek("files.image.view_image", **args.payload()))

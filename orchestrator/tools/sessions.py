@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import textwrap
+from functools import cache
 from importlib.metadata import version
 
 from pydantic import ConfigDict, Field
@@ -87,6 +88,9 @@ class ServerInfo(Result):
         return "\n".join(f"{name}: {value}" for name, value in self.model_dump().items())
 
 
+_version = cache(version)  # which searches the disk
+
+
 @tool("sessions", Risk.READ)
 async def server_info(call: Call, args: Args) -> ServerInfo:
     """What this sandbox really enforces: engine, limits, network and protected files."""
@@ -94,7 +98,7 @@ async def server_info(call: Call, args: Args) -> ServerInfo:
     keeper = call.session.workspace.guard.keeper
     paths = keeper.plan.paths(with_env=False)
     known = {
-        "version": version("fumehood"),
+        "version": _version("fumehood"),
         "session": call.session.id,
         "workspace": "/workspace",
         "permission_mode": call.settings.permission_mode,

@@ -48,7 +48,8 @@ def list_dir(
     limits: Json,
 ) -> Json:
     scope = Scope(box, paths.existing_folder(box, path), limits)
-    deque(scope.walk(["--files", "--null", "--debug"], hidden=True, ignored=False), maxlen=0)
+    threads = ["--threads=1"] * (limits["depth"] == 1)  # starting more takes longer than reading one folder
+    deque(scope.walk(["--files", "--null", "--debug", *threads], hidden=True, ignored=False), maxlen=0)
     ignored = scope.last_run.ignored()
     scope.note_skipped("Could not be read", scope.last_run.unreadable())
     entries: list[tuple[str, os.stat_result, bool]] = []
