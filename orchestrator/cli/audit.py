@@ -87,8 +87,8 @@ def audit(
 
 
 def _records(settings: Settings, filters: Json, last: int | None, follow: bool) -> Iterator[Json]:
+    trail.recover(settings.state_dir)
     with opened(settings.state_dir) as database:
-        trail.recover(settings.state_dir, database)
         after = 0
         for record in trail.read(database, limit=last, newest_first=True, **filters) if last else ():
             after = record["id"] - 1

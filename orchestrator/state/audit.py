@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pydantic_core
 import structlog
+from pydantic import TypeAdapter, ValidationError
 
 from orchestrator.agent.peer import Json
 from orchestrator.state import backlog
@@ -23,6 +24,7 @@ FOLDED = ("kind", "action", "outcome")  # never `caller`: two OAuth users may di
 MAX_TEXT_CHARS = 256  # of any one value
 MAX_WAITING = 20_000  # records held while the database can't be written
 RETRY_SECONDS = 0.05
+BRIEF_WAIT_MS = 100  # for a lock, in work that can be done later
 UPKEEP_RECORDS = 1000  # between trims, which keeps the write-ahead log at a few MB
 
 _INSERT = f"INSERT INTO audit ({', '.join(COLUMNS[1:])}) VALUES ({', '.join('?' * len(COLUMNS[1:]))})"
@@ -53,18 +55,21 @@ def write(database: sqlite3.Connection, record: Row) -> None:
     database.execute(_INSERT, record)
 
 
-def recover(state_dir: Path, database: sqlite3.Connection) -> None:
-    """Add the records that killed servers had yet to write. If the database is busy, they wait for the next reader."""
+def recover(state_dir: Path) -> None:
+    """Add the records that ended servers left in their backlogs. The database may have some of them already."""
 
-    def store(found: list[Row]) -> None:
-        if records := [each for each in found if len(each) == len(COLUMNS[1:])]:
-            with database:
-                database.execute("BEGIN IMMEDIATE")
-                known = set(map(tuple, database.execute(_AT_TIMES, [json.dumps([at for at, *_ in records])])))
-                database.executemany(_INSERT, (each for each in records if each not in known))
+    def store(lines: list[bytes]) -> None:
+        shape, records = TypeAdapter(tuple[float, str, str, str, str | None, str | None, str | None, str]), []
+        for line in lines:
+            with contextlib.suppress(ValidationError):  # torn by a power cut or a full disk
+                records.append(shape.validate_json(line))
+        with opened(state_dir) as database, database:
+            database.execute(f"PRAGMA busy_timeout = {BRIEF_WAIT_MS}")
+            database.execute("BEGIN IMMEDIATE")
+            known = set(map(tuple, database.execute(_AT_TIMES, [json.dumps([at for at, *_ in records])])))
+            database.executemany(_INSERT, (each for each in records if each not in known))
 
-    with contextlib.suppress(sqlite3.Error, OSError):
-        backlog.adopt(state_dir, store)
+    backlog.adopt(state_dir, store)
 
 
 def newest_id(database: sqlite3.Connection) -> int:
@@ -113,7 +118,7 @@ class Trail:
         for pragma in ("busy_timeout = 0", "synchronous = NORMAL", "wal_autocheckpoint = 0"):
             self._quick.execute(f"PRAGMA {pragma}")
         self._state_dir = state_dir
-        recover(state_dir, self._slow)
+        recover(state_dir)
         self._backlog = backlog.Backlog(state_dir)
         self._due = False
         self._written = UPKEEP_RECORDS - 10  # so that short-lived servers trim too
@@ -159,7 +164,7 @@ class Trail:
         self._slow.execute("PRAGMA wal_checkpoint(PASSIVE)")
         self._slow.execute("DELETE FROM audit WHERE id <= (SELECT max(id) FROM audit) - ?", [self.keep])
         # The log starts over only if no write comes between, and a busy server always has one.
-        self._slow.execute("PRAGMA busy_timeout = 100")
+        self._slow.execute(f"PRAGMA busy_timeout = {BRIEF_WAIT_MS}")
         self._slow.execute("PRAGMA wal_checkpoint(RESTART)")
 
     async def newest(
@@ -170,8 +175,8 @@ class Trail:
         **equal: str | None,
     ) -> list[Json]:
         def fetch() -> list[Json]:
+            recover(self._state_dir)
             with opened(self._state_dir) as database:
-                recover(self._state_dir, database)
                 filters: Json = equal
                 return list(
                     read(database, limit=limit, before=before, within=within, newest_first=True, **filters)
@@ -184,6 +189,6 @@ class Trail:
         await asyncio.sleep(0)
         if self._upkeep:
             await asyncio.wait([self._upkeep], timeout=2)
-        if waiting := len(self._backlog.rows):
-            log.warning("audit records wait for the next start", count=waiting)
+        if self._backlog.unsaved:
+            log.error("audit records were lost", count=self._backlog.unsaved)
         self._backlog.close()

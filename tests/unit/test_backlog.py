@@ -1,6 +1,7 @@
 """Audit records between the answer and the database."""
 
 import contextlib
+import errno
 
 import pytest
 
@@ -14,7 +15,7 @@ def state(tmp_path):
 
 
 def recovered(folder, state):
-    audit.recover(folder, state)
+    audit.recover(folder)
     return [record["action"] for record in audit.read(state)]
 
 
@@ -33,9 +34,24 @@ def test_what_an_ended_server_left_is_added_once_and_a_running_ones_is_left_alon
 
 def test_a_backlog_outlasts_a_busy_database_and_a_torn_line(tmp_path, state):
     line = b'[1.5,"call","whole","ok",null,null,null,"{}"]\n'
-    (tmp_path / f"{backlog.PREFIX}00").write_bytes(line + b"7\n[]\n" + line[:20])
-    state.execute("PRAGMA busy_timeout = 0")
+    (tmp_path / f"{backlog.PREFIX}00").write_bytes(
+        line + b'7\n[1.5,"call",[],"ok",null,null,null,"{}"]\n' + line[:20]
+    )
     with database.opened(tmp_path) as other:
         other.execute("BEGIN IMMEDIATE")
         assert recovered(tmp_path, state) == []
     assert recovered(tmp_path, state) == ["whole"]
+
+
+def test_rows_that_the_disk_has_no_room_for_are_counted_until_they_are_stored(tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    stored = []
+    with contextlib.closing(backlog.Backlog(tmp_path)) as running:
+        running.add(("saved",))
+        monkeypatch.setattr(backlog.os, "pwrite", full)
+        running.add(("held",))
+        assert running.unsaved == 1
+        running.drain(stored.append)
+        assert (stored, running.unsaved) == ([("saved",), ("held",)], 0)
