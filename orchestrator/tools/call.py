@@ -39,7 +39,7 @@ class Call:
         self.asker: Asker | None = None  # set by the transport, if its client can ask the person
         self._one_question = asyncio.Lock()
         self.deadline = Deadline(service.alarms, time.monotonic() + CALL_SECONDS)  # less the person's time
-        self.not_ready: str | None = None  # what to say at the deadline, while it is safe to call again
+        self.not_ready: str | None = None
         self.writes = False  # whether the tool may change the workspace
         self.tool: str | None = None  # these two are for its receipt
         self.alone = False
@@ -114,6 +114,11 @@ class Call:
                 return False
             finally:
                 self.deadline.move(time.monotonic() + left)
+
+    def may_repeat(self, why: str | None) -> None:
+        """Until `why` is None again, the deadline gives it as NOT_READY, and leaves time for a write after it."""
+        self.not_ready = why
+        self.deadline.move(self.deadline.at + (ANSWER_SECONDS - 1) * (-1 if why else 1))
 
     def clip(self, wait_ms: int) -> int:
         """As much of a wait as this call has time for."""

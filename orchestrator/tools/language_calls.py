@@ -73,9 +73,9 @@ async def ask(call: Call, operation: str, /, *arguments: object, **named: object
     work = getattr(await _module(module), function)
     call.status = "Waiting for the language server"
     pool = (await _module("pool")).of(call.session, sandbox)
-    call.not_ready = NO_ANSWER_YET
+    call.may_repeat(NO_ANSWER_YET)
     outcome, warnings = await pool.use(lambda pool: work(pool, *arguments, **named))
-    call.not_ready = None
+    call.may_repeat(None)
     return outcome, [warning[:WARNING_CHARS] for warning in warnings[:MAX_WARNINGS]]
 
 

@@ -24,7 +24,6 @@ MAX_UNSENT_BYTES = 64 << 20  # past this, the server has stopped reading
 THREAD_BYTES = 128 << 10  # a longer message is parsed off the loop, which other sessions share
 MESSAGE_CHARS = 1000  # of a server's error
 
-_from_json = json.JSONDecoder().decode
 _to_json = json.JSONEncoder(check_circular=False).encode
 _TRY_AGAIN = (-32800, -32801, -32802)  # the server dropped the request, as after a change
 
@@ -144,7 +143,7 @@ class Connection:
 
     def _parse(self, body: bytes) -> Callable[[], object]:
         """Safe in a thread. It returns what to do about the message, on the loop."""
-        data = _from_json(body.decode())
+        data = json.loads(body)
         number, method = data.get("id"), data.get("method")
         if method is None:
             asked = self._waiting.get(number)  # none if it was cancelled
@@ -200,7 +199,7 @@ class _Violation(Exception):
 def _take_message(buffer: bytearray) -> bytes | None:
     if (end := buffer.find(b"\r\n\r\n", 0, MAX_HEADER_BYTES)) < 0 and len(buffer) < MAX_HEADER_BYTES:
         return None
-    digits = buffer[: max(end, 0)].lower().partition(b"content-length:")[2].partition(b"\r\n")[0].strip()
+    digits = buffer[: max(end, 0)].lower().partition(b"content-length:")[2].partition(b"\n")[0].strip()
     if not digits.isdigit():
         raise _Violation("its output is not LSP. Does its command need --stdio?")
     start, length = end + 4, int(digits)

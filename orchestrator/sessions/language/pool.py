@@ -188,7 +188,8 @@ class Pool:
 
     async def server(self, path: str, feature: Feature) -> Server:
         names = self.handling(path)
-        if names and (warm := self._servers.get(names[0])) and warm.alive and feature in warm.features:
+        warm = self._servers.get(names[0]) if names and self.sandbox.alive else None
+        if warm and warm.alive and feature in warm.features:
             self._asked.append(warm)
             return warm
         async with contextlib.aclosing(self.each(path, feature)) as servers:

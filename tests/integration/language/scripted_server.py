@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 
 texts = {}
 cancelled = []
@@ -56,6 +57,7 @@ def hover(uri):
 
 
 def rename(uri, name):
+    time.sleep(4 * (name == "late"))
     targets = [uri, *(word for word in texts[uri].split() if word.startswith("file:"))]
     return {"changes": {target: [{"range": span(), "newText": name}] for target in targets}}
 
@@ -90,8 +92,6 @@ while header := sys.stdin.buffer.readline():
         case "$/cancelRequest":
             cancelled.append(params["id"])
             send(id=params["id"], result={"contents": "too late"})
-        case "textDocument/hover" if texts[uri] == "mute":
-            pass
         case "textDocument/hover" if texts[uri] == "refuse":
             send(id=message["id"], error={"code": -32603, "message": "no such luck"})
         case "textDocument/hover":

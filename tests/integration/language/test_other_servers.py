@@ -75,16 +75,21 @@ def test_a_broken_answer_is_an_error_and_the_next_call_works(toy, order, code, s
     assert toy.call("get_hover", **at(toy, "well"))["contents"] == "fine"
 
 
-def test_a_server_that_does_not_answer_is_told_to_stop_and_can_be_asked_again(toy, workspace, tmp_path):
-    def hover(path):
-        reply = client.attempt("get_hover", path=path, line=1, column=1)
-        return reply["error"]["message"] if reply.failed else reply["contents"]
+def test_a_late_answer_changes_nothing_and_its_request_is_cancelled(toy, workspace, tmp_path):
+    def cancelled():
+        reply = client.attempt("get_hover", path="b.toy", line=1, column=1)
+        return not reply.failed and [int(reply["contents"])]
 
-    repository(workspace, FILES | {"a.toy": "mute", "b.toy": "cancelled"})
+    repository(workspace, FILES | {"a.toy": "old", "b.toy": "cancelled"})
     flags = ("--spares", 0, "--toolsets", "language")
-    with over_stdio(workspace, tmp_path / "state", *flags, command=hasty(3, 1), env=SETTINGS) as client:
-        eventually(lambda: hover("b.toy").isdecimal(), 120)
-        eventually(lambda: "has not answered yet" in hover("a.toy") and hover("b.toy").strip("0").isdecimal())
+    # The answer comes after 4 s: within the call's time, but with less left than a write is given.
+    with over_stdio(workspace, tmp_path / "state", *flags, command=hasty(48, 47), env=SETTINGS) as client:
+        client.call("write_file", path="first.txt", content="")
+        before = eventually(cancelled, 120)
+        error = client.refused("rename_symbol", path="a.toy", line=1, column=1, new_name="late")
+        assert (error["code"], "Nothing was changed" in error["message"]) == ("NOT_READY", True)
+        assert eventually(cancelled, 60) > before
+    assert (workspace / "a.toy").read_text() == "old"
 
 
 def test_a_long_answer_is_cut_and_an_edit_nobody_asked_for_is_not_made(toy):
