@@ -36,6 +36,11 @@ def apart_names(settings: SandboxSettings, *, linux_host: bool) -> Sequence[str]
     return () if linux_host else DEFAULT_APART
 
 
+def is_private_copy(workspace: Path, state_dir: Path) -> bool:
+    """One has a single session, so the folders that it keeps apart go with that session's HOME."""
+    return workspace.is_relative_to(state_dir / "workspaces")
+
+
 def apart_folders(workspace: Path, names: Sequence[str], *, create: bool) -> list[str]:
     """The folders to mount over. A mount needs a folder, so `create` makes the empty ones, as the owner's."""
     found: list[str] = []

@@ -51,8 +51,7 @@ class DockerEngine:
         self._errands = Errands(self._api, self._labels, config.common(settings, self._traits))
         self._lasting = Lasting(self._errands)
         self._prepared: dict[Path, config.Prepared] = {}
-        # A private copy has one session, so the volumes that it keeps apart go with that session's HOME.
-        self._beside_home: dict[str, set[str]] = {}
+        self._beside_home: dict[str, set[str]] = {}  # the volumes that a private copy keeps apart
         linux_host = sys.platform == "linux" and not self._traits.in_virtual_machine
         self._apart = lasting.apart_names(settings, linux_host=linux_host)
 
@@ -138,7 +137,7 @@ class DockerEngine:
     def _body(self, spec: Spec, mounts: list[Json]) -> Json:
         settings, prepared, env = self._settings, self._prepared[spec.workspace], {}
         if not spec.keeper:
-            of_a_copy = spec.workspace.is_relative_to(settings.state_dir / "workspaces")
+            of_a_copy = lasting.is_private_copy(spec.workspace, settings.state_dir)
             for path in lasting.apart_folders(spec.workspace, self._apart, create=not spec.read_only):
                 # By image too: what was built for one C library may not run on another.
                 key = mounts[0]["Source"], path, settings.image

@@ -40,6 +40,7 @@ class HostEngine:
         self._settings = settings
         self._instead_of_docker = instead_of_docker
         self._homes = settings.state_dir / "instances" / instance / "homes"
+        self._beside_home: dict[str, set[str]] = {}  # the folders that a private copy keeps apart
         self._programs = toolchains.own_programs()
         self._filters: dict[Path, bytes] = {}
         for folder in settings.host_readable:
@@ -158,8 +159,12 @@ class HostEngine:
             env["PATH"] = ":".join(toolchains.search_path(()))
         elif enforcement.namespaces:
             names = lasting.apart_names(settings, linux_host=True)
+            of_a_copy = lasting.is_private_copy(spec.workspace, settings.state_dir)
+            store = (self._homes if of_a_copy else settings.state_dir) / "apart"
             for path in lasting.apart_folders(spec.workspace, names, create=not spec.read_only):
-                copy = folders.make(str(settings.state_dir / "apart" / digest(spec.workspace, path)), user)
+                copy = folders.make(str(store / digest(spec.workspace, path)), user)
+                if of_a_copy and spec.home and not spec.read_only:
+                    self._beside_home.setdefault(spec.home, set()).add(copy)
                 view.mount(Mount(path, Path(copy), writable=not spec.read_only), spec.workspace)
         if spec.caller and settings.caches:
             cache = own(settings.state_dir / "caches" / digest(spec.caller, user), CACHE)
@@ -201,7 +206,8 @@ class HostEngine:
         return owner.st_uid, owner.st_gid
 
     async def remove_home(self, home: str) -> None:
-        await asyncio.to_thread(folders.remove, str(self._homes / home))
+        for folder in (str(self._homes / home), *self._beside_home.pop(home, ())):
+            await asyncio.to_thread(folders.remove, folder)
 
     async def sweep(self, alive: Callable[[str], bool]) -> None:
         for homes in self._settings.state_dir.glob("instances/*/homes"):

@@ -114,6 +114,19 @@ def test_a_linked_worktree_is_copied_with_a_git_folder_of_its_own(tmp_path, engi
     assert snapshot(main, skip=()) == before
 
 
+def test_in_host_mode_too_a_copys_folders_go_with_its_session(workspace, serve):
+    write_tree(workspace, {"package.json": "{}"})
+    server = serve("--spares", 0, "--engine", "host", env={"FUMEHOOD_KEEP_APART": "node_modules"})
+    with server.connect() as client:
+        client.sh("touch node_modules/shared")
+        copy = opened(client, "session_open", isolated=True)
+        copy.sh("touch node_modules/installed")
+        (installed,) = server.state.rglob("installed")
+        copy.call("session_close")
+        eventually(lambda: not installed.parent.exists())
+        assert client.sh("ls node_modules") == "shared\n"
+
+
 def test_the_folders_that_a_copy_keeps_apart_go_with_its_session(workspace, serve, engine):
     write_tree(workspace, {"package.json": "{}"})
     server = serve("--spares", 0, env={"FUMEHOOD_KEEP_APART": "node_modules"})
