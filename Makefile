@@ -51,10 +51,10 @@ bench: setup $(PEERS)/installed
 
 # Pins the newest versions that pyproject.toml allows.
 constraints: .venv/installed
-	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --extra dev \
+	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.15 --extra dev \
 		--no-header --no-annotate --output-file constraints.txt pyproject.toml
 
-.venv/installed: pyproject.toml constraints.txt
+.venv/installed: pyproject.toml constraints.txt .python-version
 	@scripts/venv.sh .venv --constraint constraints.txt --editable '.[dev]'
 	@touch $@
 

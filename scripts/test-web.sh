@@ -5,7 +5,7 @@
 . "$(dirname "$0")/host.sh"
 
 PACKAGES=(@modelcontextprotocol/conformance@0.2.0-alpha.12 @modelcontextprotocol/client@2.6.0)
-NODE=22
+NODE=26
 folder="$(cd "$(dirname "$0")/.." && pwd)/.cache/conformance"
 
 have chromium || have chromium-browser || have google-chrome || install_packages chromium fonts-dejavu-core

@@ -1,13 +1,16 @@
 #!/usr/bin/env bash
 # Usage: venv.sh FOLDER PIP_ARGUMENTS...
-# Makes a virtual environment on Python 3.11 or later and installs into it.
+# Makes a virtual environment on the Python in .python-version, or a later one, and installs into it.
 # shellcheck source=scripts/host.sh
 . "$(dirname "$0")/host.sh"
 
+version=$(cat "$(dirname "$0")/../.python-version")
+is_recent() { "$1" -c "import ensurepip, sys; sys.exit(sys.version_info < (${version/./, }))" 2>/dev/null; }
+
 find_python() {
     local name
-    for name in ${PYTHON:-python3 python3.14 python3.13 python3.12 python3.11}; do
-        if "$name" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+    for name in ${PYTHON:-python3 python$version}; do
+        if is_recent "$name"; then
             echo "$name"
             return
         fi
@@ -17,10 +20,9 @@ find_python() {
 
 folder=$1
 shift
-if ! "$folder/bin/python" -m pip --version >/dev/null 2>&1; then
-    find_python >/dev/null || install_packages python3 python3-venv
-    python=$(find_python) || fail "Python 3.11 or later is needed. Install it, or name it in PYTHON."
-    "$python" -m venv "$folder"
+if ! is_recent "$folder/bin/python" || ! "$folder/bin/python" -m pip --version >/dev/null 2>&1; then
+    python=$(find_python) || fail "Python $version or later is needed. Install it, or name it in PYTHON."
+    "$python" -m venv --clear "$folder"
 fi
 say "Installing into $folder."
 "$folder/bin/python" -m pip install --quiet --disable-pip-version-check "$@"

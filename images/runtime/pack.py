@@ -8,21 +8,32 @@ import py_compile
 import re
 import shutil
 import subprocess
+import sys
 import sysconfig
 from pathlib import Path
 
 TREE = Path("/.fumehood")
 BIN = TREE / "bin"
 LIB = TREE / "lib"
-PROGRAMS = ("python3", "rg", "git")
+PROGRAMS = {"python3": Path(sys.executable).resolve(), "rg": Path("/usr/bin/rg"), "git": Path("/usr/bin/git")}
 GIT_HELPERS = b"/usr/lib/git-core\0"
 
 # The agent never speaks TLS, and asyncio starts sooner when it finds no `ssl` to import.
 LEFT_OUT = shutil.ignore_patterns(
-    *("__pycache__", "config-*", "sitecustomize.py", "EXTERNALLY-MANAGED"),
+    *("__pycache__", "config-*", "site-packages"),
     *("test", "_test*", "_ctypes_test*", "_xx*", "xx*"),
-    *("tkinter", "turtle*", "idlelib", "curses", "_curses*", "readline*", "pydoc_data"),
-    *("distutils", "ensurepip", "lib2to3", "venv", "dbm", "_dbm*", "nis.*", "ossaudiodev*"),
+    *(
+        "tkinter",
+        "_tkinter*",
+        "turtle*",
+        "idlelib",
+        "curses",
+        "_curses*",
+        "readline*",
+        "pydoc_data",
+        "_pyrepl",
+    ),
+    *("ensurepip", "venv", "dbm", "_dbm*", "profiling", "_remote_debugging*"),
     *("ssl.py", "_ssl.*"),
 )
 
@@ -31,7 +42,8 @@ def output(*command: str | Path) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
 
 
-def copy_standard_library() -> Path:
+def copy_standard_library() -> list[Path]:
+    """Returns the originals of its compiled modules, which find their libraries from where they are."""
     source = Path(sysconfig.get_path("stdlib"))
     target = LIB / source.name
     shutil.copytree(source, target, ignore=LEFT_OUT)
@@ -39,11 +51,13 @@ def copy_standard_library() -> Path:
     mode = py_compile.PycInvalidationMode.UNCHECKED_HASH
     if not compileall.compile_dir(target, quiet=1, invalidation_mode=mode):
         raise SystemExit("The standard library did not compile.")
-    return target
+    return [source / module.relative_to(target) for module in target.rglob("*.so")]
 
 
 def copy_libraries(binaries: list[Path]) -> None:
-    for library in set(re.findall(r"(/\S+) \(0x", output("ldd", *binaries))):
+    """Where Debian and Python both bring a library, Python's is the newer, and is copied last."""
+    needed = set(re.findall(r"(/\S+) \(0x", output("ldd", *binaries)))
+    for library in sorted(needed, key=lambda path: path.startswith(sys.base_prefix)):
         copy = shutil.copy(library, LIB)
         # A library's own DT_RUNPATH would switch off the DT_RPATH that it inherits from the program.
         if output("patchelf", "--print-rpath", copy):
@@ -67,8 +81,8 @@ def relocate(program: Path) -> None:
 
 def main() -> None:
     BIN.mkdir(parents=True)
-    programs = [Path(shutil.copy(f"/usr/bin/{name}", BIN)) for name in PROGRAMS]
-    copy_libraries([*programs, *copy_standard_library().rglob("*.so")])
+    programs = [shutil.copy(original, BIN / name) for name, original in PROGRAMS.items()]
+    copy_libraries([*PROGRAMS.values(), *copy_standard_library()])
     point_git_at_itself()
     for program in programs:
         relocate(program)

@@ -6,17 +6,15 @@ An operation is a function `name(box, *, ...)` in a module of this package, whic
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from orchestrator.agent.peer import Json, Peer
 from orchestrator.agent.protection import Protection
 
-T = TypeVar("T")
-
 ONLY_LOOKING: set[object] = set()
 
 
-def only_looks(operation: T) -> T:
+def only_looks[T](operation: T) -> T:
     """Marks an operation that changes nothing that another depends on, so `before_call` is left out."""
     ONLY_LOOKING.add(operation)
     return operation
@@ -56,7 +54,7 @@ class Box:
         self.after_blocking: Callable[[], None] = lambda: None
         self._parts: dict[object, Any] = {}
 
-    def part(self, make: Callable[["Box"], T]) -> T:
+    def part[T](self, make: Callable[[Box], T]) -> T:
         """The state that `make` built for this sandbox on first use."""
         if make not in self._parts:
             self._parts.setdefault(make, make(self))

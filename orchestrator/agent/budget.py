@@ -2,9 +2,6 @@
 
 import json
 from collections.abc import Callable, Iterable
-from typing import TypeVar
-
-T = TypeVar("T")
 
 # Each half of a result stays under 32 KB; this leaves room for the other fields and for notices.
 RESULT_BYTES = 27_000
@@ -42,7 +39,7 @@ def _spelled(row: object) -> str:
     return json.dumps(repr(row))
 
 
-def fitting(rows: Iterable[T], room: int | None, spell: Callable[[T], str] = _spelled) -> list[T]:
+def fitting[T](rows: Iterable[T], room: int | None, spell: Callable[[T], str] = _spelled) -> list[T]:
     """The first rows, at least one, that fit in about `room` bytes of JSON. None sets no limit."""
     kept: list[T] = []
     spent = 0

@@ -114,7 +114,8 @@ class Peer(asyncio.Protocol):
                 if len(self._serving) >= MAX_OPEN:
                     self._send(Kind.ERROR, number, _payload(["BUSY", "Too many calls at once. Try again."]))
                     return
-                task = self._serving[number] = asyncio.create_task(self._serve(number, operation, arguments))
+                serving = self._serve(number, operation, arguments)
+                task = self._serving[number] = asyncio.create_task(serving, eager_start=True)
                 task.add_done_callback(lambda _: self._serving.pop(number))
             case Kind.CANCEL, None:
                 if number in self._serving:

@@ -76,9 +76,7 @@ class Protection:
         self.hidden = list(hidden)  # untracked secret files
         self.replaced = list(replaced)  # those of them that show the operator's sandbox-only content
 
-    def of(
-        self, protected: Sequence[str], hidden: Sequence[str], replaced: Sequence[str] = ()
-    ) -> "Protection":
+    def of(self, protected: Sequence[str], hidden: Sequence[str], replaced: Sequence[str] = ()) -> Protection:
         """The same rules, for a workspace that now has these paths."""
         updated = copy.copy(self)
         updated.protected, updated.hidden, updated.replaced = list(protected), list(hidden), list(replaced)

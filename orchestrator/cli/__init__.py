@@ -4,6 +4,7 @@ import gc
 import importlib
 import pkgutil
 import sys
+lazy from importlib.metadata import version
 
 import typer
 
@@ -12,8 +13,6 @@ from orchestrator.agent.errors import Refusal
 
 def _show_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
         print(version("fumehood"))
         raise typer.Exit
 

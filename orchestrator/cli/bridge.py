@@ -4,12 +4,14 @@ from urllib.parse import urlsplit
 
 import typer
 import uvloop
+lazy import structlog
 
 from orchestrator.agent.errors import Refusal
 from orchestrator.cli import logs
 from orchestrator.cli.options import with_settings
 from orchestrator.policy.serving import is_private_channel
 from orchestrator.policy.settings import Settings
+lazy from orchestrator.front.bridge import relay
 
 app = typer.Typer()
 
@@ -18,10 +20,6 @@ app = typer.Typer()
 @with_settings("auth_token", "log_level")
 def bridge(settings: Settings, url: str) -> None:
     """Connect a client that speaks only stdio to a server at URL, with the key in FUMEHOOD_AUTH_TOKEN."""
-    import structlog
-
-    from orchestrator.front.bridge import relay
-
     logs.configure(settings.log_level)
     try:
         parts = urlsplit(url)

@@ -62,7 +62,7 @@ def write(settings: Settings, file: Path, *, yes: bool) -> None:
         print(f"Kept {file} as it is. Allowed for good in {settings.workspace}: {_listed(hosts)}.")
         return
     taken = offer and confirm(f"Run commands in {offer[0]}, the image that {offer[1]} names?", yes)
-    image = f"image: {json.dumps(offer[0])}" if offer and taken else "# image: python:3.13"
+    image = f"image: {json.dumps(offer[0])}" if offer and taken else "# image: python:3.15"
     lines = "".join(f"\n  - {json.dumps(str(rule))}" for rule in hosts)
     try:
         file.parent.mkdir(parents=True, exist_ok=True)

@@ -20,6 +20,7 @@ from orchestrator.policy.settings import Settings
 from orchestrator.sessions import control
 from orchestrator.state import audit, keys
 from orchestrator.state.database import opened
+lazy from orchestrator.tools import offer
 
 app = typer.Typer(name="keys", help="Create, list, change and end the keys of callers.", no_args_is_help=True)
 
@@ -90,8 +91,6 @@ def create_or_update(
 
 
 def _terms(settings: Settings, old: Json, given: dict[str, Any]) -> keys.Terms:
-    from orchestrator.tools import offer
-
     lifted = {field: None for field in ("tools", "workspaces") if list(given.get(field, ())) == [EVERYTHING]}
     try:
         terms = keys.Terms.model_validate(old | given | lifted)

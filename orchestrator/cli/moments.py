@@ -16,7 +16,7 @@ def moment(flag: str, text: str, direction: int) -> float:
     try:
         found = datetime.fromisoformat(text.strip()).timestamp() if "-" in text else None
         found = found or time.time() + direction * TypeAdapter(Seconds).validate_python(text)
-    except (ValidationError, ValueError, OverflowError):
+    except ValidationError, ValueError, OverflowError:
         found = 0
     if not found or abs(found - time.time()) > LONGEST_SECONDS:
         raise Refusal(

@@ -10,11 +10,10 @@ from orchestrator.agent.peer import Json
 from orchestrator.cli import logs
 from orchestrator.policy.display import inert
 from orchestrator.policy.settings import Settings
+lazy from orchestrator.sessions.operator import ask_workspace
 
 
 def ask(settings: Settings, command: str, /, **arguments: Any) -> Json:
-    from orchestrator.sessions.operator import ask_workspace
-
     logs.configure("warning")
     return asyncio.run(ask_workspace(settings, command, **arguments))
 

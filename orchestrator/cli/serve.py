@@ -7,7 +7,6 @@ import os
 import signal
 import sys
 from types import ModuleType
-from typing import TYPE_CHECKING
 
 import typer
 import uvloop
@@ -15,9 +14,8 @@ import uvloop
 from orchestrator.cli import logs
 from orchestrator.cli.options import SANDBOX, with_settings
 from orchestrator.policy.settings import Settings
-
-if TYPE_CHECKING:
-    from orchestrator.sessions.service import Service
+lazy from orchestrator.sessions.service import Service, running
+lazy from orchestrator.tools import offer
 
 app = typer.Typer()
 
@@ -41,8 +39,6 @@ def serve(settings: Settings) -> None:
 
 
 async def _serve(settings: Settings) -> None:
-    from orchestrator.sessions.service import running
-
     loop, stop, drain = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         loop.add_signal_handler(number, stop.set)
@@ -61,9 +57,7 @@ async def _serve(settings: Settings) -> None:
             await serving
 
 
-def _load_front(service: "Service") -> ModuleType:
-    from orchestrator.tools import offer
-
+def _load_front(service: Service) -> ModuleType:
     offer.check(service.settings)
     service.checks.append(offer.check)
     return importlib.import_module(f"orchestrator.front.{'stdio' if service.settings.stdio else 'http'}")

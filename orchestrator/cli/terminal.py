@@ -20,6 +20,8 @@ from orchestrator.sessions.registry import Origin
 from orchestrator.sessions.sandbox import Sandbox
 from orchestrator.sessions.service import Service
 from orchestrator.sessions.session import Session
+lazy from orchestrator.tools import git_typed
+lazy from orchestrator.tools.call import Call
 
 Filter = Callable[[bytes], bytes]
 
@@ -59,9 +61,6 @@ async def waiting(status: Callable[[], str]) -> AsyncIterator[None]:
 
 async def typed_git(service: Service, session: Session, sandbox: Sandbox, request: Json) -> Json:
     """Git that the operator's command typed. The tools load only now, since most commands type none."""
-    from orchestrator.tools import git_typed
-    from orchestrator.tools.call import Call
-
     call = Call(service, Origin(CALLER))
     call.joined, call.place = session, service.workspaces.places[service.sessions.seats[session].place]
     return await git_typed.serve(call, sandbox, request)

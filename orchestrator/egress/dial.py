@@ -14,6 +14,7 @@ import anyio
 import h11
 from anyio.abc import ByteStream
 from anyio.streams.tls import TLSStream
+lazy from dns import asyncresolver, exception, nameserver
 
 from orchestrator.egress.rules import Unreachable
 from orchestrator.egress.streams import BROKEN, Far
@@ -62,8 +63,6 @@ async def _ask_system(name: str) -> list[str]:
 
 
 async def _ask_servers(name: str, servers: Sequence[str]) -> list[str]:
-    from dns import asyncresolver, exception, nameserver  # slow to load, and seldom set
-
     resolver = asyncresolver.Resolver(configure=False)
     resolver.nameservers = [
         nameserver.Do53Nameserver(address, port or 53) for address, port in map(hosts.split, servers)

@@ -53,7 +53,7 @@ async def fetch(
         )
         try:
             request = h11.Request(method=method, target=target, headers=list((framing | headers).items()))
-        except (h11.ProtocolError, ValueError):
+        except h11.ProtocolError, ValueError:
             raise Refusal(
                 "INVALID_ARGUMENT", "A header's name and value must each be one line of ASCII."
             ) from None

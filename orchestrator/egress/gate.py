@@ -5,18 +5,17 @@ import ssl
 from collections import deque
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import structlog
+lazy from cryptography import x509
+lazy from cryptography.hazmat.primitives.serialization import Encoding
 
 from orchestrator.agent.errors import Refusal
 from orchestrator.egress import credentials, grants
 from orchestrator.egress.dial import Dialer
 from orchestrator.egress.records import Decision
 from orchestrator.policy.settings import Settings
-
-if TYPE_CHECKING:
-    from orchestrator.egress.authority import Authority
+lazy from orchestrator.egress.authority import Authority
 
 DENIALS_KEPT = 200
 
@@ -48,9 +47,6 @@ def extra_certificates(settings: Settings) -> str:
     """Only certificates, although the file may hold a key as well."""
     if not settings.extra_ca:
         return ""
-    from cryptography import x509
-    from cryptography.hazmat.primitives.serialization import Encoding
-
     try:
         found = x509.load_pem_x509_certificates(settings.extra_ca.read_bytes())
     except (OSError, ValueError) as error:
@@ -70,9 +66,7 @@ class Gate:
         self._trust: tuple[Settings, ssl.SSLContext] | None = None
 
     @cached_property
-    def authority(self) -> "Authority":
-        from orchestrator.egress.authority import Authority  # slow to load, and most servers need none
-
+    def authority(self) -> Authority:
         return Authority()
 
     def certificates(self) -> str:

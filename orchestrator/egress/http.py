@@ -5,7 +5,7 @@ import contextlib
 import itertools
 from collections.abc import Iterable
 from http import HTTPStatus
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlsplit
 
 import h11
@@ -33,7 +33,6 @@ OVERRIDES = {
 }
 
 Headers = list[tuple[bytes, bytes]]
-R = TypeVar("R", bound=h11.Response | h11.InformationalResponse)
 
 
 class Side:
@@ -109,7 +108,7 @@ def prepare(route: Route, request: h11.Request, *, tls: bool) -> tuple[h11.Reque
     return h11.Request(method=request.method, target=target.encode("latin-1"), headers=headers), Mask(secrets)
 
 
-def masked(response: R, mask: Mask) -> R:
+def masked[R: h11.Response | h11.InformationalResponse](response: R, mask: Mask) -> R:
     if mask and any(
         name == b"content-encoding" and value.lower() != b"identity" for name, value in response.headers
     ):

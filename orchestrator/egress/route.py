@@ -21,7 +21,7 @@ RECHECK_SECONDS = 1  # how long a connection outlives the rule that allowed it
 
 
 class Route:
-    def __init__(self, passage: "Passage", host: str, port: int, stream: ByteStream) -> None:
+    def __init__(self, passage: Passage, host: str, port: int, stream: ByteStream) -> None:
         self.passage = passage
         self.host = host
         self.port = port

@@ -45,7 +45,7 @@ class Rules:
     http: Sequence[HttpRule]
 
     @classmethod
-    def of(cls, settings: Settings, caller: str, granted: Iterable[Rule] = ()) -> "Rules":
+    def of(cls, settings: Settings, caller: str, granted: Iterable[Rule] = ()) -> Rules:
         mode = mode_of(settings)
         if settings.egress == "none":
             return cls(mode, True, (), settings.deny, (), ())

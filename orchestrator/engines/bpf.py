@@ -14,7 +14,7 @@ _INSTRUCTION = struct.Struct("HBBI")
 def compile_profile(profile: dict[str, Any]) -> bytes:
     try:
         import pyseccomp  # type: ignore[import-untyped, unused-ignore]
-    except (ImportError, RuntimeError):
+    except ImportError, RuntimeError:
         raise Refusal(
             "UNENFORCEABLE",
             "This needs libseccomp on the server's machine. Install it (Debian: libseccomp2).",

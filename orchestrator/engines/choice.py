@@ -7,6 +7,10 @@ import structlog
 from orchestrator.agent.errors import Refusal
 from orchestrator.engines.base import Engine
 from orchestrator.policy.settings import Settings
+lazy from orchestrator.engines.docker.daemon import Unreachable
+lazy from orchestrator.engines.docker.engine import DockerEngine
+lazy from orchestrator.engines.host.engine import HostEngine
+lazy from orchestrator.engines.kubernetes.engine import KubernetesEngine
 
 log = structlog.get_logger()
 
@@ -16,12 +20,7 @@ def open_engine(settings: Settings, instance: str) -> Engine:
     if settings.engine == "host":
         return _host(settings, instance, None)
     if settings.engine == "kubernetes":
-        from orchestrator.engines.kubernetes.engine import KubernetesEngine
-
         return KubernetesEngine(settings, instance)
-    from orchestrator.engines.docker.daemon import Unreachable
-    from orchestrator.engines.docker.engine import DockerEngine
-
     try:
         return DockerEngine(settings, instance)
     except Unreachable as absence:
@@ -38,8 +37,6 @@ def open_engine(settings: Settings, instance: str) -> Engine:
 def _host(settings: Settings, instance: str, instead_of_docker: str | None) -> Engine:
     if not sys.platform.startswith("linux"):
         raise Refusal("NO_ENGINE", "Host mode needs Linux. On this system, install and start Docker Desktop.")
-    from orchestrator.engines.host.engine import HostEngine
-
     engine = HostEngine(settings, instance, instead_of_docker=instead_of_docker)
     log.info("host mode", not_enforced=engine.describe()["not_enforced"])
     return engine

@@ -20,7 +20,7 @@ PUBLIC_BASE = "debian:bookworm-slim"
 LOCAL_BASE = "fumehood-base:bookworm"  # made by scripts/bootstrap-base.sh where no registry answers
 LOG_TAIL_LINES = 12  # enough of a failed build to show the package manager's complaint
 
-# One build at a time: the images share their first layer, which a second build then finds cached.
+# One build at a time: the images share their first layers, which a second build then finds cached.
 _building = threading.Lock()
 
 
@@ -43,9 +43,8 @@ def _parent(kind: Kind, base: str) -> str:
 def tag_for(kind: Kind, base: str) -> str:
     """The tag changes with anything that goes into the build, so an outdated image is never used."""
     digest = hashlib.sha256(_parent(kind, base).encode())
-    for path in sorted((assets.IMAGES / kind).iterdir()):
-        if path.is_file():
-            digest.update(b"\0".join((b"", path.name.encode(), path.read_bytes())))
+    for path in assets.recipe(kind):
+        digest.update(b"\0".join((b"", path.name.encode(), path.read_bytes())))
     return f"fumehood-{kind}:{digest.hexdigest()[:12]}"
 
 
@@ -78,7 +77,8 @@ def _build(
     tail: deque[str] = deque(maxlen=LOG_TAIL_LINES)
     # The host's network reaches the package mirror even where the engine's bridge has no way out.
     for event in api.build(
-        path=str(assets.IMAGES / kind),
+        path=str(assets.IMAGES),
+        dockerfile=f"{kind}/Dockerfile",
         tag=tag,
         buildargs={"BASE": _parent(kind, base)},
         network_mode="host",
@@ -104,8 +104,8 @@ def no_base(base: str) -> str:
 
 def _failure(kind: Kind, base: str, log: str, *, has_base: bool) -> Refusal:
     remedy = (
-        f"Check that {base} is Debian bookworm, that this machine reaches its package mirror and that "
-        "the disk has room, then run `fumehood image build`."
+        f"Check that {base} is Debian bookworm, that this machine reaches its package mirror, PyPI and "
+        "conda-forge, and that the disk has room, then run `fumehood image build`."
         if has_base
         else no_base(base)
     )

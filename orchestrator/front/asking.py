@@ -36,7 +36,7 @@ def directly(ctx: ServerRequestContext[Any]) -> Asker:
     async def ask(question: str) -> bool | None:
         try:
             return (await ctx.session.elicit_form(question, NO_FIELDS, ctx.request_id)).action == "accept"
-        except (MCPError, ValueError):
+        except MCPError, ValueError:
             return None
 
     return ask

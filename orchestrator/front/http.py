@@ -70,7 +70,7 @@ def _bounded(seconds: float) -> type[HttpToolsProtocol]:
             self._stall.ended()
             super().resume_writing()
 
-        def data_received(self, data: bytes) -> None:
+        def data_received(self, data: bytes | memoryview) -> None:
             if self.cycle is None or self.cycle.response_complete:
                 self._expect_head()
             super().data_received(data)

@@ -30,19 +30,18 @@ async def serve(service: Service) -> None:
         return CALLER
 
     def start(message: Json) -> bool:
+        """Eagerly, so that the very next line can cancel it."""
         if job := shortcut.take(CALLER.name, message, CALLER, {}):
-            calls.add(call := loop.create_task(job(reply)))
+            calls.add(call := loop.create_task(job(reply), eager_start=True))
             call.add_done_callback(calls.discard)
         return job is not None
 
-    def start_alone(message: Json) -> bool:
-        """With no other call under way, there is no order to keep and no limit to wait for."""
-        return not calls and service.settings.max_concurrency > 1 and start(message)
+    def start_with_room(message: Json) -> bool:
+        return len(calls) + 1 < service.settings.max_concurrency and start(message)
 
     async def for_the_sdk() -> AsyncIterator[str]:
-        async for message, text in pipes.messages(start_alone):
+        async for message, text in pipes.messages(start_with_room):
             if start(message):
-                await asyncio.sleep(0)  # so that the very next line can cancel it
                 # A call lasts until its answer has left, so a client that stops reading is no longer read either.
                 if len(calls) >= service.settings.max_concurrency:
                     await asyncio.wait(calls, return_when=asyncio.FIRST_COMPLETED)

@@ -85,7 +85,7 @@ class Rule:
     wildcard: bool = False  # for every name below `host`, and not for `host` itself
 
     @classmethod
-    def parse(cls, text: str) -> "Rule":
+    def parse(cls, text: str) -> Rule:
         if rule := cls._read(text.strip()):
             return rule
         bare = re.sub(r"^(?:\w+://)?(?:[^/]*@)?|[/?#].*", "", text.strip())
@@ -97,7 +97,7 @@ class Rule:
         )
 
     @classmethod
-    def _read(cls, text: str) -> "Rule | None":
+    def _read(cls, text: str) -> Rule | None:
         try:
             host, port = split(text.removeprefix("*."))
         except ValueError:
@@ -106,7 +106,7 @@ class Rule:
         return None if wildcard and literal(host) else cls(host, port, wildcard)
 
     @classmethod
-    def covering(cls, host: str, port: int | None) -> "Rule":
+    def covering(cls, host: str, port: int | None) -> Rule:
         """The rule that a person would write to allow this."""
         return cls(host, None if port in WEB_PORTS else port)
 

@@ -45,7 +45,7 @@ class Value(_Strict):
     maximum: int | float | None = None
     min_length: int | None = Field(None, alias="minLength", ge=0)
     max_length: int | None = Field(None, alias="maxLength", ge=0)
-    items: "Value | None" = None
+    items: Value | None = None
 
     @model_validator(mode="after")
     def _fits_its_type(self) -> Self:

@@ -23,6 +23,7 @@ from orchestrator.policy.sandbox import SandboxSettings
 from orchestrator.policy.search import SearchSettings
 from orchestrator.policy.serving import ServingSettings
 from orchestrator.policy.values import Location, Seconds
+lazy from orchestrator.policy.sources import Sources
 
 
 def default_config() -> Path:
@@ -61,7 +62,7 @@ class Settings(
     # `load` fills these in.
     _flags: dict[str, Any] = PrivateAttr({})
     _has_file: bool = PrivateAttr(False)
-    _declared: list["Place"] = PrivateAttr([])
+    _declared: list[Place] = PrivateAttr([])
     _is_copy: bool = PrivateAttr(False)  # never a setting: a copy lies in the state folder, unprotected
     _all_private: frozenset[Path] = PrivateAttr(frozenset())
 
@@ -110,14 +111,14 @@ class Settings(
     def is_copy(self) -> bool:
         return self._is_copy
 
-    def for_copy(self, folder: Path) -> "Settings":
+    def for_copy(self, folder: Path) -> Settings:
         """Those of a private copy of this workspace."""
         copy = self.model_copy(update={"workspace": folder, "spares": 0, "sandbox_env_file": None})
         copy._is_copy = True
         return copy
 
     @property
-    def declared(self) -> list["Place"]:
+    def declared(self) -> list[Place]:
         return self._declared
 
     @property
@@ -125,14 +126,14 @@ class Settings(
         """The server's TLS key, and the folders and secret files of every workspace declared beside this one."""
         return self._all_private.union([self.tls_key] if self.tls_key else [])
 
-    def places(self, *, serving: bool) -> dict[str, "Place"]:
+    def places(self, *, serving: bool) -> dict[str, Place]:
         """The workspaces in use. A folder that is given by its path keeps what the file declares for it."""
         chosen = self._declared
         if not (serving and chosen) or "workspace" in self.model_fields_set:
             chosen = [each for each in chosen if not each.git and each.settings.workspace == self.workspace]
         return {place.name: place for place in chosen or [Place(self.workspace.name, self)]}
 
-    def reloaded(self) -> "Settings":
+    def reloaded(self) -> Settings:
         settings = load(**self._flags)
         if self._has_file and not settings._has_file:  # as when an editor is halfway through saving it
             raise Refusal(
@@ -159,8 +160,6 @@ class Place:
 
 def load(**flags: Any) -> Settings:
     """`flags` are the values given on the command line."""
-    from orchestrator.policy.sources import Sources
-
     sources = Sources(flags)
     settings = sources.server()
     settings._flags, settings._has_file = flags, sources.has_file

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_settings import EnvSettingsSource, SettingsError
@@ -16,8 +16,6 @@ from orchestrator.policy.plugins import PluginSettings
 from orchestrator.policy.serving import ServingSettings
 from orchestrator.policy.settings import Place, Settings, default_config
 from orchestrator.policy.values import Location, Selection, items_of, nearest
-
-M = TypeVar("M", bound=BaseModel)
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 NAME_RULE = "a name has up to 64 letters, digits, `.`, `-` and `_`, and starts with a letter or digit"
@@ -157,7 +155,7 @@ class Sources:
             return str(self._document.path.parent / Path(value).expanduser())
         return _BLANK
 
-    def _validated(self, model: type[M], values: dict[str, Any], trail: Trail) -> M:
+    def _validated[M: BaseModel](self, model: type[M], values: dict[str, Any], trail: Trail) -> M:
         try:
             return model.model_validate(values)
         except ValidationError as error:

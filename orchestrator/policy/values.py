@@ -9,8 +9,6 @@ from typing import Annotated, TypeVar
 from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic_settings import NoDecode
 
-T = TypeVar("T")
-
 
 def items_of(value: object) -> object:
     items = [value] if isinstance(value, str | int) else value
@@ -36,7 +34,8 @@ def _quantity(units: dict[str, int], suffix: str, example: str) -> BeforeValidat
     return BeforeValidator(parse)
 
 
-Listed = Annotated[list[T], NoDecode, BeforeValidator(items_of)]  # a list, or items separated by commas
+_T = TypeVar("_T")  # pydantic-settings looks for NoDecode on the field, so this is no `type` statement
+Listed = Annotated[list[_T], NoDecode, BeforeValidator(items_of)]  # a list, or items separated by commas
 Size = Annotated[
     int, _quantity({"b": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}, "(?:i?b?)", "512m or 2g")
 ]

@@ -99,7 +99,7 @@ class Account:
 class Entry:
     """One call that may write."""
 
-    session: "Session"
+    session: Session
     actor: Json
     receipt: Receipt | None = None
 
@@ -118,7 +118,7 @@ def rules(settings: Settings) -> Json:
 
 
 class Ledger:
-    def __init__(self, keeper: "Keeper", sandboxes: Container[Sandbox]) -> None:
+    def __init__(self, keeper: Keeper, sandboxes: Container[Sandbox]) -> None:
         """`sandboxes` is a live view of those that have not ended."""
         self.alone = asyncio.Lock()  # held by a call that must have its checkpoint to itself
         self.metrics = Metrics()  # the service puts its own here
@@ -150,15 +150,15 @@ class Ledger:
         await self.wait(writing=False)
         return await self._keeper.call(f"history.calls.{operation}", **arguments)
 
-    def account(self, session: "Session") -> Account:
+    def account(self, session: Session) -> Account:
         if session not in self._accounts:
             self._accounts[session] = Account(self._key(session))
         return self._accounts[session]
 
-    def _key(self, session: "Session") -> str:
+    def _key(self, session: Session) -> str:
         return f"{session.id} {next(self._serials)}"
 
-    def seat(self, session: "Session", sandbox: Sandbox) -> None:
+    def seat(self, session: Session, sandbox: Sandbox) -> None:
         """What this sandbox's commands change between calls is this session's."""
         if sandbox not in self._owners:
             self._owners[sandbox] = session
@@ -168,7 +168,7 @@ class Ledger:
 
             sandbox.on_end(ended)
 
-    def enter(self, session: "Session", tool: str, *, alone: bool) -> Entry:
+    def enter(self, session: Session, tool: str, *, alone: bool) -> Entry:
         background = self.account(session).background
         entry = Entry(session, _actor(session, background if tool in POLLS else self._key(session), tool))
         entry.actor["alone"] = alone
@@ -195,7 +195,7 @@ class Ledger:
     def forget(self, entry: Entry) -> None:
         self._leaving.remove(entry)
 
-    def tell_unclaimed(self, session: "Session") -> None:
+    def tell_unclaimed(self, session: Session) -> None:
         unclaimed = self.account(session).unclaimed
         for receipt in unclaimed:
             session.notices.append(
@@ -241,5 +241,5 @@ class Ledger:
             self.metrics.counter("checkpoints", "Checkpoints that were made.")()
 
 
-def _actor(session: "Session", key: str, tool: str) -> Json:
+def _actor(session: Session, key: str, tool: str) -> Json:
     return {"key": key, "caller": session.caller, "session": session.id, "tool": tool}

@@ -56,7 +56,7 @@ class Plan(BaseModel):
     def configs(self) -> dict[str, str | None]:
         return {mount.key: mount.text for mount in self.mounts if mount.kind == "config"}
 
-    def unsealed_in(self, earlier: "Plan") -> list[Planned]:
+    def unsealed_in(self, earlier: Plan) -> list[Planned]:
         """What a sandbox that was started under `earlier` has no mount on, or no longer has."""
         return [] if earlier is self else [m for m in self.mounts if earlier.seals.get(m.key) != m.identity]
 

@@ -13,7 +13,7 @@ from orchestrator.sessions.sandbox import Sandbox
 from orchestrator.sessions.tasks import Background
 
 # A port belongs to the process, so workspaces that publish the same one share it, as do one and its successor.
-_ports: dict[tuple[str, int], "_Port"] = {}
+_ports: dict[tuple[str, int], _Port] = {}
 
 
 class _Port:

@@ -3,13 +3,12 @@
 import asyncio
 from collections.abc import Coroutine
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import structlog
 
 from orchestrator.agent.errors import Refusal
 
-T = TypeVar("T")
 log = structlog.get_logger()
 
 
@@ -17,7 +16,7 @@ class Background:
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
 
-    def spawn(self, work: Coroutine[Any, Any, T], *, quiet: bool = False) -> asyncio.Task[T]:
+    def spawn[T](self, work: Coroutine[Any, Any, T], *, quiet: bool = False) -> asyncio.Task[T]:
         """`quiet` keeps a refusal out of the log, where it is a caller's and may quote the workspace."""
         task = asyncio.create_task(work)
         self._tasks.add(task)

@@ -1,7 +1,6 @@
 """Asks sandboxes what they use. Asking is not use: it starts nothing and keeps no session alive."""
 
 import asyncio
-from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat, NonNegativeInt, ValidationError
 
@@ -9,8 +8,6 @@ from orchestrator.agent.errors import Refusal
 from orchestrator.agent.usage import tree_bytes
 from orchestrator.policy.settings import Settings
 from orchestrator.sessions.session import Session
-
-M = TypeVar("M", bound=BaseModel)
 
 GLANCE_SECONDS = 2  # a stuck sandbox must not hold up a page
 WALK_SECONDS = 60
@@ -30,12 +27,14 @@ class _Home(BaseModel):
     bytes: NonNegativeInt
 
 
-async def ask(session: Session, operation: str, model: type[M], seconds: float = GLANCE_SECONDS) -> M | None:
+async def ask[M: BaseModel](
+    session: Session, operation: str, model: type[M], seconds: float = GLANCE_SECONDS
+) -> M | None:
     if not (session.current and session.current.alive):
         return None
     try:
         return model.model_validate(await asyncio.wait_for(session.current.call(operation), seconds))
-    except (Refusal, TimeoutError, ValidationError):
+    except Refusal, TimeoutError, ValidationError:
         return None
 
 

@@ -16,7 +16,7 @@ ATTEMPTS = 5  # at getting a sandbox whose mounts are current
 class Visit:
     def __init__(
         self,
-        session: "Session",
+        session: Session,
         *,
         writes: bool,
         sandbox: Sandbox | None = None,

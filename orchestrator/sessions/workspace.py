@@ -25,7 +25,7 @@ log = structlog.get_logger()
 
 class Workspace:
     def __init__(
-        self, settings: Settings, engine: Engine, background: Background, origin: "Workspace | None" = None
+        self, settings: Settings, engine: Engine, background: Background, origin: Workspace | None = None
     ) -> None:
         """A private copy has the real workspace as its `origin`, and shares its gate."""
         self.origin: Workspace = origin or self
@@ -44,7 +44,7 @@ class Workspace:
         self.guard = Guard(settings, engine, background, self._renew_spares)
         self.network: Network = origin.network if origin else Network(lambda: self.settings, background)
 
-    def common(self) -> "Workspace":
+    def common(self) -> Workspace:
         """Where the sessions that are not isolated work."""
         return self
 

@@ -92,7 +92,7 @@ def _encodable(answer: Answer) -> Answer:
     try:
         answer.text.encode()
         pydantic_core.to_json(answer.data | {BULK: None})  # that field has been decoded from UTF-8
-    except (UnicodeError, pydantic_core.PydanticSerializationError):
+    except UnicodeError, pydantic_core.PydanticSerializationError:
         text = json.dumps([answer.data, answer.text], ensure_ascii=False)
         answer.data, answer.text = json.loads(re.sub("[\ud800-\udfff]", "\ufffd", text))
     return answer

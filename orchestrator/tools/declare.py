@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -106,12 +106,10 @@ class Tool:
             raise Refusal("INVALID_ARGUMENT", f"{problems}. {self.name} takes: {takes}.") from None
 
 
-F = TypeVar("F", bound=Callable[[Call, Any], Awaitable[Result]])
-
 DECLARED: dict[str, Tool] = {}
 
 
-def tool(toolset: str, risk: Risk) -> Callable[[F], F]:
+def tool[F: Callable[[Call, Any], Awaitable[Result]]](toolset: str, risk: Risk) -> Callable[[F], F]:
     """Declare `async def name(call: Call, args: SomeArgs) -> SomeResult`; its docstring is for the model."""
 
     def declare(handler: F) -> F:
@@ -126,7 +124,7 @@ def tool(toolset: str, risk: Risk) -> Callable[[F], F]:
 def _unstring(value: object) -> object:
     try:
         return json.loads(value) if isinstance(value, str) else value
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return value  # validation then names the type that was expected
 
 

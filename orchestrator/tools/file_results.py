@@ -3,10 +3,9 @@
 import json
 import operator
 from collections.abc import Iterable
-from typing import Annotated, Literal, NotRequired
+from typing import Annotated, Literal, NotRequired, TypedDict
 
 from pydantic import Field, computed_field
-from typing_extensions import TypedDict
 
 from orchestrator.agent.files.document import split_lines
 from orchestrator.agent.files.names import on_one_line
@@ -83,7 +82,7 @@ class FileText(Paged):
         facts = [f"{span} of {'unknown' if self.total_lines is None else self.total_lines}"]
         facts += ["part of the line"] * self.first_line_exceeds_limit + ["CRLF"] * crlf
         facts += [f"revision {self.revision}"] * bool(self.revision)
-        numbered = map(operator.add, _margins(self.start_line, len(lines)), lines)
+        numbered = map(operator.add, _margins(self.start_line, len(lines)), lines, strict=False)
         return "\n".join([f"{on_one_line(self.path)}: {', '.join(facts)}", *numbered, *self.notices()])
 
 
@@ -142,7 +141,7 @@ class FileChanged(Changed):
     total_lines: int
 
     @classmethod
-    def of(cls, reply: Json) -> "FileChanged":
+    def of(cls, reply: Json) -> FileChanged:
         return cls.model_validate(reply | reply["affected_files"][0])
 
 

@@ -1,9 +1,8 @@
 """The default file tools. The work is done in the sandbox, by `orchestrator.agent.files`."""
 
-from typing import Literal, Self
+from typing import Literal, Self, TypedDict
 
 from pydantic import ConfigDict, Field, model_validator
-from typing_extensions import TypedDict
 
 from orchestrator.agent.files.names import on_one_line
 from orchestrator.agent.peer import Json

@@ -1,9 +1,8 @@
 """The opt-in file tools: several files in one call, edits by line number, and the rest of a file manager."""
 
-from typing import Literal, Self
+from typing import Literal, Self, TypedDict
 
 from pydantic import ConfigDict, Field, model_validator
-from typing_extensions import TypedDict
 
 from orchestrator.agent.files.document import split_lines
 from orchestrator.agent.files.names import on_one_line

@@ -1,9 +1,8 @@
 """What the git tools answer, and how that reads as text."""
 
-from typing import NotRequired
+from typing import NotRequired, TypedDict
 
 from pydantic import Field
-from typing_extensions import TypedDict
 
 from orchestrator.tools.declare import Result
 

@@ -2,14 +2,11 @@
 
 import json
 from collections.abc import Iterable
-from typing import TypeVar
 
 from orchestrator.agent import budget
 from orchestrator.tools.declare import Model
 
-M = TypeVar("M", bound=Model)
 
-
-def fitting(rows: Iterable[M], room: int = budget.RESULT_BYTES) -> list[M]:
+def fitting[M: Model](rows: Iterable[M], room: int = budget.RESULT_BYTES) -> list[M]:
     """The first rows, and at least one, so that paging always moves on."""
     return budget.fitting(rows, room, lambda row: json.dumps(row.model_dump()))

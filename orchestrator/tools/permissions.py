@@ -67,7 +67,7 @@ def _parse_apart(cmd: str) -> list[bash.Command]:
             check=True,
             timeout=PARSER_SECONDS,
         )
-    except (subprocess.SubprocessError, OSError):
+    except subprocess.SubprocessError, OSError:
         return [bash.TOO_INTRICATE]
     return [bash.Command(tuple(words), *rest) for words, *rest in json.loads(done.stdout)]
 

@@ -1,9 +1,8 @@
 """The tools that list and search. The operator's maxima are applied here, outside the sandbox."""
 
-from typing import Annotated, Literal, NotRequired, TypeVar
+from typing import Annotated, Literal, NotRequired, TypedDict
 
 from pydantic import Field
-from typing_extensions import TypedDict
 
 from orchestrator.agent import budget
 from orchestrator.agent.files.names import on_one_line
@@ -49,10 +48,7 @@ class Listing(Paged):
     next_cursor: str | None
 
 
-L = TypeVar("L", bound=Listing)
-
-
-def _continued(tool: str, args: Args, result: L) -> L:
+def _continued[L: Listing](tool: str, args: Args, result: L) -> L:
     if result.next_cursor:
         result.next_action = next_call(tool, args, cursor=result.next_cursor)
     return result

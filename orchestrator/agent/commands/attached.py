@@ -37,7 +37,7 @@ class Attached(Command):
 
     async def _pass_all(self, outputs: list[int], channels: list[Channel]) -> None:
         try:
-            await asyncio.gather(*map(self._pass, outputs, channels))
+            await asyncio.gather(*map(self._pass, outputs, channels, strict=False))
             await self._exit
         finally:
             self._feeding.cancel()

@@ -94,7 +94,7 @@ class Table:
         terminal = {"TERM": "xterm-256color"} if tty else {}
         try:
             return Shell(self._program, self._box.env | terminal | env, tty=tty, stdin=stdin)
-        except (OSError, Refusal):
+        except OSError, Refusal:
             self._loop.call_soon(self.reap)
             raise
 

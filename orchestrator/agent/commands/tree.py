@@ -42,7 +42,7 @@ class Tree:
     def _has(self, pid: int) -> bool:
         try:
             return resource.prlimit(pid, resource.RLIMIT_RSS)[1] == self._tag or os.getsid(pid) == self.leader
-        except (ProcessLookupError, PermissionError):
+        except ProcessLookupError, PermissionError:
             return False
 
     def wrote_to_disk(self) -> bool:

@@ -45,7 +45,7 @@ def codec_for(data: bytes, encoding: str | None) -> str:
         return marked_codec(data) or "utf-8"
     try:
         "a".encode(encoding)
-    except (LookupError, ValueError):
+    except LookupError, ValueError:
         raise Refusal(
             "UNSUPPORTED_ENCODING", f"{encoding} is no text encoding. Try utf-8, utf-16, cp1252 or shift_jis."
         ) from None

@@ -107,7 +107,7 @@ def list_files(
     scope = Scope(box, paths.existing_folder(box, path), limits, include, exclude)
     hidden = include_hidden or scope.globs.name_hidden
 
-    def find(options: list[str]) -> Generator[dict[str, int], None, None]:
+    def find(options: list[str]) -> Generator[dict[str, int]]:
         with closing(
             scope.walk(["--files", "--null", *options], hidden=hidden, ignored=include_ignored)
         ) as blocks:

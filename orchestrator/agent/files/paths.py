@@ -75,11 +75,11 @@ class Place:
     def kind(self) -> str | None:
         return kind_of(self.stat.st_mode) if self.stat else None
 
-    def below(self, path: str, status: os.stat_result | None = None) -> "Place":
+    def below(self, path: str, status: os.stat_result | None = None) -> Place:
         joined = path if self.path == "." else f"{self.path}/{path}"
         return Place(self.root, (*self.parts, *path.split("/")), joined, status)
 
-    def above(self, depth: int) -> "Place":
+    def above(self, depth: int) -> Place:
         """The folder made of the first `depth` parts."""
         path = self.path.rsplit("/", len(self.parts) - depth)[0]
         return Place(self.root, self.parts[:depth], path if depth or self.path[0] == "/" else ".")

@@ -88,7 +88,7 @@ class Run:
                 pass_fds=[*self._files, rules.fileno()],
             )
 
-    def chunks(self) -> Generator[bytes, None, None]:
+    def chunks(self) -> Generator[bytes]:
         """Output as it comes. Closing the iterator ends the process."""
         with self._start() as process:
             assert process.stdout
@@ -106,7 +106,7 @@ class Run:
     def output(self) -> bytes:
         return b"".join(self.records(b""))
 
-    def records(self, end: bytes) -> Generator[bytes, None, None]:
+    def records(self, end: bytes) -> Generator[bytes]:
         """Output in blocks that stop after an `end`, up to the limit on all of it."""
         pending, size = b"", 0
         with closing(self.chunks()) as chunks:
@@ -119,7 +119,7 @@ class Run:
                 yield pending[:whole]
                 pending = pending[whole:]
 
-    def lines(self) -> Generator[bytes, None, None]:
+    def lines(self) -> Generator[bytes]:
         pending = bytearray()
         with closing(self.chunks()) as chunks:
             for chunk in chunks:

@@ -5,7 +5,6 @@ import os
 import time
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
-from typing import TypeVar
 from urllib.parse import quote, unquote
 
 from orchestrator.agent.box import Box
@@ -13,8 +12,6 @@ from orchestrator.agent.errors import Refusal
 from orchestrator.agent.files import ignores, names, paths, ripgrep
 from orchestrator.agent.files.globs import Globs
 from orchestrator.agent.peer import Json
-
-T = TypeVar("T")
 
 BOTTOMLESS_DEPTH = 64  # folder levels; no real project goes deeper, so only a lower limit is worth a notice
 DENSE_PAGES = (
@@ -54,7 +51,7 @@ class Scope:
 
     def walk(
         self, options: Sequence[str], *, hidden: bool, ignored: bool, end: bytes = b"\0"
-    ) -> Generator[bytes, None, None]:
+    ) -> Generator[bytes]:
         """ripgrep's output for the folder, in blocks of whole records. Notes what the walk left out."""
         walk = ripgrep.walk_options(depth=self.limits["depth"], hidden=hidden, ignored=ignored)
         known = None if ignored or self.prefix else self.box.landmarks.get("ignore_files")
@@ -71,7 +68,7 @@ class Scope:
 
     def gather(
         self,
-        find: Callable[[list[str]], Generator[dict[str, int], None, None]],
+        find: Callable[[list[str]], Generator[dict[str, int]]],
         enough: int | None,
         *,
         dense: bool = False,
@@ -132,7 +129,7 @@ class Scope:
             more = len(skipped) - MAX_NAMES_IN_NOTICE
             self.warnings.append(f"{reason}: {listed}{f' and {more} more' if more > 0 else ''}.")
 
-    def page(self, rows: Iterable[T]) -> list[T]:
+    def page[T](self, rows: Iterable[T]) -> list[T]:
         """The first rows that fit the limits; at least one, or paging would stall."""
         page: list[T] = []
         room = self.limits["output_bytes"]

@@ -66,7 +66,7 @@ def search_text(
     ahead = ordered[bisect_left(ordered, tree_order(after), key=tree_order) :]
     last: tuple[str, int] | None = None  # the row last looked at; None once there are no more
 
-    def rows() -> Generator[Json, None, None]:
+    def rows() -> Generator[Json]:
         nonlocal last
         for batch in _batches(ahead, counts, enough + skip):
             for file, lines in _read(scope, [*pattern, f"--context={context_lines}"], batch):
@@ -103,7 +103,7 @@ def count_matches(
     if largest is None or largest > scope.limits["file_bytes"]:  # the limit costs a stat of every file
         fixed += [f"--max-filesize={scope.limits['file_bytes']}", "--debug"]
 
-    def find(options: list[str]) -> Generator[dict[str, int], None, None]:
+    def find(options: list[str]) -> Generator[dict[str, int]]:
         pending = ""
         with closing(
             scope.walk([*fixed, *options], hidden=True, ignored=include_ignored, end=b"\n")

@@ -36,7 +36,9 @@ def parse(lines: list[str]) -> list[FilePatch]:
 
 
 def _names_at(lines: list[str], at: int) -> bool:
-    return at + 2 < len(lines) and all(map(str.startswith, lines[at : at + 3], ("--- ", "+++ ", "@@")))
+    return at + 2 < len(lines) and all(
+        map(str.startswith, lines[at : at + 3], ("--- ", "+++ ", "@@"), strict=False)
+    )
 
 
 def _file(lines: list[str], at: int) -> tuple[FilePatch, int]:

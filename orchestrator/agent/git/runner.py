@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import IO, TypeVar
+from typing import IO
 
 from orchestrator.agent.box import Box
 from orchestrator.agent.budget import decode
@@ -25,9 +25,6 @@ from orchestrator.agent.git import settings
 from orchestrator.agent.git.repository import Repository, read_small
 from orchestrator.agent.git.settings import Setting
 from orchestrator.agent.start import FALLBACK_PATH, find_shell
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 SECONDS = 40  # for all of one operation, inside a call's 50
 MAX_OUTPUT_BYTES = 64 << 20
@@ -189,7 +186,7 @@ def revision(name: str) -> str:
     return name
 
 
-def together(first: Callable[[], T], second: Callable[[], U]) -> tuple[T, U]:
+def together[T, U](first: Callable[[], T], second: Callable[[], U]) -> tuple[T, U]:
     """For two commands that only read. Each takes a processor."""
     with ThreadPoolExecutor(1) as beside:
         other = beside.submit(second)

@@ -71,7 +71,7 @@ class Copies:
 
         try:
             made = await asyncio.to_thread(copy)
-        except (Refusal, OSError):
+        except Refusal, OSError:
             await self.discard(name)
             raise
         with store.transaction():

@@ -85,7 +85,7 @@ def render(box: Box, store: Store, changes: Changes, *, binary: bool) -> bytes:
 
 
 @contextlib.contextmanager
-def _git(box: Box, scratch: str, *arguments: str) -> Iterator["subprocess.Popen[bytes]"]:
+def _git(box: Box, scratch: str, *arguments: str) -> Iterator[subprocess.Popen[bytes]]:
     with subprocess.Popen(
         [
             box.programs["git"],

@@ -59,7 +59,7 @@ class Indexes:
                 found = (row.partition("\t") for row in rows)
                 blobs = {git.in_workspace(path): about.split()[1] for about, _, path in found}
                 self._listings[home, purpose] = state, blobs
-        except (OSError, Refusal):
+        except OSError, Refusal:
             return {}
         return self._listings[home, purpose][1]
 

@@ -145,7 +145,7 @@ class Index:
         try:
             with place_of(self._journal.root, path).open() as file:
                 status, data = os.fstat(file.fileno()), file.read(entry.size + 1)
-        except (Refusal, OSError):
+        except Refusal, OSError:
             return None
         # Another inode could be a secret, swapped in. A write through a second name need not be announced.
         same = (status.st_ino, status.st_nlink, len(data)) == (entry.inode, 1, entry.size)

@@ -61,14 +61,14 @@ def _can_read_commands() -> bool:
         return os.getxattr(f"/proc/{os.getpid()}/fd/{probe.fileno()}", "system.sockprotoname") == b"TCP\0"
 
 
-def install() -> "Trap | None":
+def install() -> Trap | None:
     """For this process and every one that it starts. None where the kernel or the runtime can't."""
     try:
         architecture, connect, seccomp = _MACHINES[os.uname().machine]
         if tuple(map(int, os.uname().release.split(".")[:2])) < (5, 9) or not _can_read_commands():
             return None
         linux.prctl(_NO_NEW_PRIVILEGES, 1)
-    except (KeyError, OSError, ValueError):
+    except KeyError, OSError, ValueError:
         return None
     steps = [
         *((_LOAD, 0, 0, 4), (_JUMP_IF_EQUAL, 0, 6, architecture)),

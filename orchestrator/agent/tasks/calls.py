@@ -41,7 +41,7 @@ def listing(box: Box, *, path: str) -> Json:
             problems.append(f"{name}: {refusal.message}")
         except json.JSONDecodeError as error:
             problems.append(f"{name} is not valid JSON: {error.msg} at line {error.lineno}.")
-        except (TypeError, AttributeError, KeyError, ValueError, RecursionError):
+        except TypeError, AttributeError, KeyError, ValueError, RecursionError:
             problems.append(f"{name} does not have the usual form, so some of its tasks may be missing.")
     return {"folder": folder.path, "tasks": [task._asdict() for task in tasks.values()], "warnings": problems}
 

@@ -100,7 +100,7 @@ class Container:
             events = await asyncio.to_thread(self._events, 0)
             while "die" not in events and time.monotonic() < deadline:
                 events = await asyncio.to_thread(self._events, LOOK_AHEAD_SECONDS)
-        except (DockerException, OSError):
+        except DockerException, OSError:
             return "the Docker engine stopped"
         if "kill" in events:
             return "its container was removed or stopped from outside"
@@ -129,7 +129,7 @@ def remove(api: docker.APIClient, name: str) -> None:
             return
         except APIError:  # it is removing itself, or exited as it was being killed
             time.sleep(POLL_SECONDS)
-        except (DockerException, OSError):
+        except DockerException, OSError:
             return
         else:
             return

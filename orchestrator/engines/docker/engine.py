@@ -11,7 +11,6 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path, PurePath
-from typing import TypeVar
 
 from docker.errors import APIError, DockerException, NotFound
 
@@ -28,8 +27,6 @@ from orchestrator.engines.docker.volumes import Lasting
 from orchestrator.engines.site import Site
 from orchestrator.policy.mounts import check_mount
 from orchestrator.policy.settings import Settings
-
-T = TypeVar("T")
 
 # A live server with another state folder has nothing running while it starts its first container.
 SECOND_LOOK_SECONDS = 3
@@ -208,7 +205,7 @@ class DockerEngine:
     async def _clear(self, instance: str) -> None:
         await self._ask(lambda: sweep.clear(self._api, instance))
 
-    async def _ask(self, request: Callable[[], T]) -> T:
+    async def _ask[T](self, request: Callable[[], T]) -> T:
         try:
             return await asyncio.to_thread(request)
         except APIError as error:

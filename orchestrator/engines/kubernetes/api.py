@@ -8,7 +8,7 @@ import random
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from http import HTTPStatus
-from typing import Any, TypeVar
+from typing import Any
 
 import aiohttp
 import yaml
@@ -16,8 +16,6 @@ from kubernetes.aio import client, config
 
 from orchestrator.agent.errors import Refusal
 from orchestrator.agent.peer import Json
-
-T = TypeVar("T")
 
 REQUEST_SECONDS = 20
 RETRY_SECONDS = 30  # in all, which leaves a call time to say why it failed
@@ -103,7 +101,7 @@ class Api:
             collection_formats={"command": "multi"},
         )
 
-    async def _patiently(self, attempt: Callable[[], Awaitable[T]]) -> T:
+    async def _patiently[T](self, attempt: Callable[[], Awaitable[T]]) -> T:
         deadline, pause, renewed = time.monotonic() + RETRY_SECONDS, FIRST_PAUSE_SECONDS, False
         while True:
             failure: Refusal

@@ -2,14 +2,15 @@
 
 import functools
 import io
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
+
+lazy import docker
 
 from orchestrator import assets
 from orchestrator.agent.errors import Refusal
 from orchestrator.engines.base import CODE, PYTHON, Progress, digest, sources
-
-if TYPE_CHECKING:
-    import docker
+lazy from orchestrator.engines import images
+lazy from orchestrator.engines.docker.archive import pack
 
 Kind = Literal["agent", "sandbox", "language"]
 _MADE_FROM = {"agent": ("runtime",), "sandbox": ("sandbox",), "language": ("sandbox", "language")}
@@ -21,21 +22,16 @@ RUN {PYTHON} -I -m compileall -q --invalidation-mode unchecked-hash {CODE}
 
 @functools.cache
 def _tag(kind: Kind) -> str:
-    files = [path for name in _MADE_FROM[kind] for path in sorted((assets.IMAGES / name).iterdir())]
-    return digest(
-        [path.read_bytes() for path in files if path.is_file()], kind == "agent" and sources("agent")
-    )
+    files = [path.read_bytes() for name in _MADE_FROM[kind] for path in assets.recipe(name)]
+    return digest(files, kind == "agent" and sources("agent"))
 
 
 def name_of(kind: Kind, registry: str | None) -> str:
     return f"{registry.rstrip('/') + '/' if registry else ''}fumehood-{kind}:{_tag(kind)}"
 
 
-def build(api: "docker.APIClient", kind: Kind, registry: str | None, progress: Progress) -> str:
+def build(api: docker.APIClient, kind: Kind, registry: str | None, progress: Progress) -> str:
     """With a Docker engine, which only this needs. Blocks."""
-    from orchestrator.engines import images
-    from orchestrator.engines.docker.archive import pack
-
     name, parent = (
         name_of(kind, registry),
         images.ensure(api, "runtime" if kind == "agent" else kind, progress),

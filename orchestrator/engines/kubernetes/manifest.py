@@ -36,7 +36,7 @@ class Volume(NamedTuple):
     claim: str
     path: str = ""
 
-    def below(self, path: str) -> "Volume":
+    def below(self, path: str) -> Volume:
         return self if path == "." else Volume(self.claim, posixpath.join(self.path, path))
 
 

@@ -57,7 +57,7 @@ class Pod:
             self._stream = Stream(await self._cluster.api.execute(self._watched.name, AGENT, command))
             async with asyncio.timeout(PATIENCE_SECONDS):
                 return Greeting.model_validate_json(await self._stream.greeting())
-        except (StreamClosed, TimeoutError, ValidationError):
+        except StreamClosed, TimeoutError, ValidationError:
             raise verdicts.did_not_start(await self.cause_of_death()) from None
         except Refusal as refusal:
             raise verdicts.did_not_start(cause) if (cause := self._ending()) else refusal from None
@@ -117,7 +117,7 @@ class Pod:
     async def _pause(self) -> None:
         try:
             await asyncio.wait_for(self.peer.call("pod.stillness.pause"), PAUSE_SECONDS)
-        except (StreamClosed, TimeoutError):
+        except StreamClosed, TimeoutError:
             self.peer.close()
             await self._await_end()  # its commands outlast its stream
 

@@ -18,12 +18,12 @@ LINE_CHARS = 2000
 NAMED_PATHS = 20
 
 
-def _folders(view: "View") -> dict[str, Workspace]:
+def _folders(view: View) -> dict[str, Workspace]:
     """By path, since each caller's clone has the same name."""
     return {str(each.path): each for each in view.service.workspaces.open.values()}
 
 
-def _chosen(view: "View", fields: "Fields") -> Workspace:
+def _chosen(view: View, fields: Fields) -> Workspace:
     folders = _folders(view)
     if not (workspace := folders.get(fields.get("folder") or next(iter(folders), ""))):
         raise Refusal(
@@ -32,7 +32,7 @@ def _chosen(view: "View", fields: "Fields") -> Workspace:
     return workspace
 
 
-async def page(view: "View", query: "Fields") -> Json:
+async def page(view: View, query: Fields) -> Json:
     values: Json = {"folders": list(_folders(view)), "folder": "", "diff": None, "problem": None}
     values |= {"checkpoints": [], "copies": [], "bytes": 0}
     try:
@@ -49,7 +49,7 @@ async def page(view: "View", query: "Fields") -> Json:
     return values
 
 
-def _conclude(view: "View", workspace: Workspace, action: str, answer: Json, **detail: Any) -> str:
+def _conclude(view: View, workspace: Workspace, action: str, answer: Json, **detail: Any) -> str:
     conflicts = answer.get("conflicts", {})
     outcome = "conflict" if conflicts else "ok"
     view.service.record("operator", action, outcome, by=view.admin, folder=str(workspace.path), **detail)
@@ -62,13 +62,13 @@ def _conclude(view: "View", workspace: Workspace, action: str, answer: Json, **d
     return f"history?{urlencode({'folder': workspace.path})}"
 
 
-async def undo(view: "View", form: "Fields") -> str:
+async def undo(view: View, form: Fields) -> str:
     workspace = _chosen(view, form)
     answer = await commands.undo(workspace, checkpoint=_name(form))
     return _conclude(view, workspace, "undo", answer, checkpoint=answer["undid"])
 
 
-async def apply(view: "View", form: "Fields") -> str:
+async def apply(view: View, form: Fields) -> str:
     """Only the changes that the page showed."""
     workspace = _chosen(view, form)
     answer = await commands.apply(
@@ -77,13 +77,13 @@ async def apply(view: "View", form: "Fields") -> str:
     return _conclude(view, workspace, "apply", answer, copy=answer["copy"])
 
 
-async def discard(view: "View", form: "Fields") -> str:
+async def discard(view: View, form: Fields) -> str:
     workspace = _chosen(view, form)
     answer = await commands.discard(workspace, name=_name(form))
     return _conclude(view, workspace, "discard", answer, copy=answer["copy"])
 
 
-def _name(form: "Fields") -> str:
+def _name(form: Fields) -> str:
     if not (name := form.get("name")):
         raise Refusal("INVALID_ARGUMENT", "That form names nothing. Load the page again.")
     return name

@@ -9,7 +9,7 @@ import secrets
 import sqlite3
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from mcp.server.auth import provider as sdk
 from mcp.server.auth.handlers.authorize import AuthorizationHandler
@@ -33,8 +33,6 @@ from orchestrator.policy.serving import is_private_channel
 from orchestrator.sessions.service import Service
 from orchestrator.state import tokens
 from orchestrator.state.database import connect, opened
-
-T = TypeVar("T")
 
 MAX_REGISTRATION_CHARS = 8192
 UNSAFE_SCHEMES = ("javascript", "data", "vbscript", "file", "blob", "about", "ftp", "ws", "wss")
@@ -83,7 +81,7 @@ class Builtin:
         metadata.authorization_response_iss_parameter_supported = True
         return PydanticJSONResponse(metadata)
 
-    async def _write(self, change: Callable[[sqlite3.Connection], T]) -> T:
+    async def _write[T](self, change: Callable[[sqlite3.Connection], T]) -> T:
         def run() -> T:
             with opened(self._service.settings.state_dir) as database:
                 return change(database)

@@ -3,7 +3,6 @@
 import secrets
 import time
 from dataclasses import dataclass
-from typing import TypeVar
 
 from mcp.server.auth.provider import AuthorizationCode, AuthorizationParams, construct_redirect_uri
 from mcp.shared.auth import OAuthClientInformationFull
@@ -15,8 +14,6 @@ from orchestrator.front.credentials import Credentials
 from orchestrator.front.site import Site
 from orchestrator.front.web import MCP_PATH
 from orchestrator.sessions.service import Service
-
-T = TypeVar("T")
 
 CONSENT_SECONDS = 600
 CODE_SECONDS = 60
@@ -90,7 +87,7 @@ class Consent:
         return back(code=code.code)
 
 
-def _keep(table: dict[str, T], name: str, value: T) -> None:
+def _keep[T](table: dict[str, T], name: str, value: T) -> None:
     table[name] = value
     if len(table) > MAX_PENDING:
         del table[next(iter(table))]

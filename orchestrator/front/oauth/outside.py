@@ -116,7 +116,7 @@ class Outside:
                     leeway=CLOCK_SKEW_SECONDS,
                     options={"require": ["exp", "iss", "aud"]},
                 )
-            except (jwt.PyJWTError, TypeError):  # TypeError: a key of another family than the token's
+            except jwt.PyJWTError, TypeError:  # TypeError: a key of another family than the token's
                 continue
         return {}
 

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from typing import TypeVar
 
 from lsprotocol.types import FileChangeType
 
@@ -20,8 +19,6 @@ from orchestrator.sessions.language.sources import Sources
 from orchestrator.sessions.sandbox import Sandbox
 from orchestrator.sessions.session import Session
 
-T = TypeVar("T")
-
 CHECK_SECONDS = 0.5
 # Servers reload these in their own time, and give old answers meanwhile. A restart leaves no such gap.
 _PROJECT_FILES = Names(
@@ -32,10 +29,10 @@ _PROJECT_FILES = Names(
     )
 )
 
-_pools: dict[Sandbox, "Pool"] = {}
+_pools: dict[Sandbox, Pool] = {}
 
 
-def of(session: Session, sandbox: Sandbox) -> "Pool":
+def of(session: Session, sandbox: Sandbox) -> Pool:
     if sandbox not in _pools:
         _pools[sandbox] = Pool(session, sandbox)
     return _pools[sandbox]
@@ -59,7 +56,7 @@ class Pool:
         self._used = time.monotonic()
         session.workspace.background.spawn(self._tend(), quiet=True)
 
-    async def use(self, work: Callable[["Pool"], Awaitable[T]]) -> tuple[T, list[str]]:
+    async def use[T](self, work: Callable[[Pool], Awaitable[T]]) -> tuple[T, list[str]]:
         """Do `work`, which changes nothing, with servers that know of every change that the keeper has seen."""
         async with self._turn:
             try:
@@ -72,7 +69,7 @@ class Pool:
                 self._used = time.monotonic()
                 self.sources.trim()
 
-    async def _attempt(self, work: Callable[["Pool"], Awaitable[T]]) -> tuple[T, list[str]]:
+    async def _attempt[T](self, work: Callable[[Pool], Awaitable[T]]) -> tuple[T, list[str]]:
         self.warnings, self._asked = [], []
         try:
             outcome = await work(self)
@@ -163,7 +160,7 @@ class Pool:
             raise Refusal("NOT_READY", "The sandbox was replaced meanwhile. Call again.")
         return server
 
-    async def each(self, path: str, feature: Feature | None = None) -> AsyncGenerator[Server, None]:
+    async def each(self, path: str, feature: Feature | None = None) -> AsyncGenerator[Server]:
         """The servers for a file that have a feature, each started only when it is reached. Never none."""
         if not (names := self.handling(path)):
             raise languages.no_server(path)
