@@ -135,7 +135,7 @@ def settings():
                 f"`--{name.replace('_', '-')}`" * (name in FLAGS),
                 "" if name in SERVER_ONLY else "adds" if name in ADDITIVE else "yes",
             ]
-            for name in vars(models[group])["__annotations__"]
+            for name in models[group].__annotations__
             if name in Settings.model_fields
         ]
         yield f"## {SECTIONS.get(group, group.removesuffix('Settings'))}"

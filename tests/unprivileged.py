@@ -62,7 +62,8 @@ class User:
             if os.path.exists(f"/etc/{name}"):
                 _bind(self.root / "etc" / name, f"/etc/{name}")
         # Python and the checkout may be below a folder that only root may enter. Show them, and no more of it.
-        needed = {Path(path).resolve() for path in (sys.base_prefix, sys.prefix, CHECKOUT)}
+        named = {Path(path) for path in (sys.base_prefix, sys.prefix, CHECKOUT)}
+        needed = named | {path.resolve() for path in named}
         held = {path: os.open(path, os.O_PATH) for path in sorted(needed)}
         for path, descriptor in held.items():
             for parent in reversed(path.parents):

@@ -4,6 +4,7 @@ import asyncio
 import errno
 import gc
 import importlib
+import inspect
 import os
 import signal
 from collections.abc import Callable
@@ -49,7 +50,7 @@ class Agent:
     def __init__(self) -> None:
         self.peer = Peer(self._handle, leads=False)
         self._box: Box | None = None
-        self._offer: tuple[asyncio.Server, str] | None = None
+        self._offer: asyncio.Server | None = None
         self._threads = ThreadPoolExecutor(THREADS)
 
     async def _handle(self, name: str, arguments: Json) -> Json:
@@ -65,7 +66,7 @@ class Agent:
         try:
             reply: Json = await (
                 work()
-                if asyncio.iscoroutinefunction(operation)
+                if inspect.iscoroutinefunction(operation)
                 else asyncio.shield(self._in_thread(self._box, work))
             )
         except BlockingIOError as error:
@@ -81,13 +82,12 @@ class Agent:
 
     async def _listen(self, path: str) -> Json:
         """The server may move the stream to this socket, before its first other call."""
-        self._offer = await asyncio.get_running_loop().create_unix_server(lambda: self.peer, path), path
+        self._offer = await asyncio.get_running_loop().create_unix_server(lambda: self.peer, path)
         return {}
 
     def _shut_out_commands(self) -> None:
         if self._offer:
-            self._offer[0].close()
-            os.unlink(self._offer[1])
+            self._offer.close()  # which removes its file
         # Commands share the agent's user. Non-dumpable, it keeps its memory and its stream out of their reach.
         linux.prctl(linux.PR_SET_DUMPABLE, 0)
 

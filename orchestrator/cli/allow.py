@@ -22,10 +22,12 @@ def allow(
     settings: Settings,
     hosts: Annotated[list[str] | None, typer.Argument(metavar="[HOST[:PORT]]...")] = None,
     session: Annotated[
-        str | None, typer.Option(help="Only this session. Default: all of the workspace.")
+        str | None, typer.Option(description="Only this session. Default: all of the workspace.")
     ] = None,
-    always: Annotated[bool, typer.Option("--always", help="For good, in this workspace.")] = False,
-    remove: Annotated[bool, typer.Option("--remove", help="Take back a grant made with --always.")] = False,
+    always: Annotated[bool, typer.Option("--always", description="For good, in this workspace.")] = False,
+    remove: Annotated[
+        bool, typer.Option("--remove", description="Take back a grant made with --always.")
+    ] = False,
 ) -> None:
     """Let running sessions reach a host. With no host, list the workspace's lasting grants."""
     try:

@@ -17,16 +17,18 @@ app = typer.Typer()
 @with_settings(*SANDBOX)
 def apply(
     settings: Settings,
-    name: Annotated[str, typer.Argument(metavar="[SESSION]", help="Default: the only private copy.")] = "",
+    name: Annotated[
+        str, typer.Argument(metavar="[SESSION]", description="Default: the only private copy.")
+    ] = "",
     reviewed: Annotated[
         str | None,
-        typer.Option("--review", help="From `fumehood diff`: refuse if the copy has changed since."),
+        typer.Option("--review", description="From `fumehood diff`: refuse if the copy has changed since."),
     ] = None,
     skip_conflicts: Annotated[
-        bool, typer.Option("--skip-conflicts", help="Apply the rest even if some files conflict.")
+        bool, typer.Option("--skip-conflicts", description="Apply the rest even if some files conflict.")
     ] = False,
-    listing: Annotated[bool, typer.Option("--list", help="List the private copies.")] = False,
-    discard: Annotated[bool, typer.Option("--discard", help="Delete the copy instead.")] = False,
+    listing: Annotated[bool, typer.Option("--list", description="List the private copies.")] = False,
+    discard: Annotated[bool, typer.Option("--discard", description="Delete the copy instead.")] = False,
 ) -> None:
     """Bring an isolated session's changes into the real folder. Exits with 1 on a conflict."""
     if listing:

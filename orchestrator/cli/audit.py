@@ -28,7 +28,7 @@ FOLLOW_SECONDS = 0.25
 BATCH = 2000  # records read at once, so that a slow reader never holds the database open
 FORMULA_STARTS = ("=", "+", "-", "@")
 
-Text = Annotated[str | None, typer.Option(help="Only records with this value.")]
+Text = Annotated[str | None, typer.Option(description="Only records with this value.")]
 
 
 class Format(StrEnum):
@@ -42,20 +42,26 @@ class Format(StrEnum):
 def audit(
     settings: Settings,
     kind: Annotated[str | None, typer.Option(metavar="call|egress|key|operator")] = None,
-    action: Annotated[str | None, typer.Option("--action", "--tool", help="Such as a tool's name.")] = None,
-    outcome: Annotated[str | None, typer.Option(help="ok, an error's code, allowed or denied.")] = None,
-    caller: Annotated[str | None, typer.Option("--caller", "--key", help="A key's name.")] = None,
-    in_workspace: Annotated[str | None, typer.Option("--workspace", help="A workspace's name.")] = None,
-    session: Text = None,
-    since: Annotated[str | None, typer.Option(help="A span such as 2h, or a date.")] = None,
-    until: Annotated[str | None, typer.Option(help="The same.")] = None,
-    last: Annotated[
-        int | None, typer.Option("--last", "-n", min=1, max=10**9, help="Only the newest.")
+    action: Annotated[
+        str | None, typer.Option("--action", "--tool", description="Such as a tool's name.")
     ] = None,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on showing new records.")] = False,
+    outcome: Annotated[
+        str | None, typer.Option(description="ok, an error's code, allowed or denied.")
+    ] = None,
+    caller: Annotated[str | None, typer.Option("--caller", "--key", description="A key's name.")] = None,
+    in_workspace: Annotated[
+        str | None, typer.Option("--workspace", description="A workspace's name.")
+    ] = None,
+    session: Text = None,
+    since: Annotated[str | None, typer.Option(description="A span such as 2h, or a date.")] = None,
+    until: Annotated[str | None, typer.Option(description="The same.")] = None,
+    last: Annotated[
+        int | None, typer.Option("--last", "-n", ge=1, le=10**9, description="Only the newest.")
+    ] = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", description="Go on showing new records.")] = False,
     style: Annotated[Format, typer.Option("--format", case_sensitive=False)] = Format.TEXT,
-    as_json: Annotated[bool, typer.Option("--json", help="Short for --format jsonl.")] = False,
-    max_bytes: Annotated[str, typer.Option(help="Stop before the output passes this size.")] = "256m",
+    as_json: Annotated[bool, typer.Option("--json", description="Short for --format jsonl.")] = False,
+    max_bytes: Annotated[str, typer.Option(description="Stop before the output passes this size.")] = "256m",
 ) -> None:
     """Show, follow or export the audit trail, oldest first."""
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # as when piped into `head`

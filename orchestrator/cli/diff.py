@@ -19,12 +19,16 @@ app = typer.Typer()
 def diff(
     settings: Settings,
     name: Annotated[
-        str, typer.Argument(help="A checkpoint, or an isolated session. Default: the newest.")
+        str, typer.Argument(description="A checkpoint, or an isolated session. Default: the newest.")
     ] = "",
-    names_only: Annotated[bool, typer.Option("--names-only", help="List the paths, with no patch.")] = False,
+    names_only: Annotated[
+        bool, typer.Option("--names-only", description="List the paths, with no patch.")
+    ] = False,
     allow_path: Annotated[
         list[str] | None,
-        typer.Option(metavar="GLOB", help="Of protected paths and CI definitions, include only these."),
+        typer.Option(
+            metavar="GLOB", description="Of protected paths and CI definitions, include only these."
+        ),
     ] = None,
 ) -> None:
     """Show what a call or an isolated session changed. Redirected, it is a patch for `git apply`."""

@@ -11,7 +11,7 @@ from orchestrator.engines import images
 from orchestrator.engines.docker import daemon
 from orchestrator.engines.kubernetes import image as for_cluster
 
-image = typer.Typer(no_args_is_help=True, help="Manage Fumehood's own images.")
+image = typer.Typer(no_args_is_help=True, description="Manage Fumehood's own images.")
 app = typer.Typer()
 app.add_typer(image, name="image")
 
@@ -19,16 +19,17 @@ app.add_typer(image, name="image")
 @image.command()
 def build(
     rebuild: Annotated[
-        bool, typer.Option("--rebuild", help="Build again, with Debian's newest packages.")
+        bool, typer.Option("--rebuild", description="Build again, with Debian's newest packages.")
     ] = False,
     language: Annotated[
-        bool, typer.Option("--language", help="Also build the image of the `language` toolset.")
+        bool, typer.Option("--language", description="Also build the image of the `language` toolset.")
     ] = False,
     kubernetes: Annotated[
-        bool, typer.Option("--kubernetes", help="Build those that a cluster needs, for `docker push`.")
+        bool, typer.Option("--kubernetes", description="Build those that a cluster needs, for `docker push`.")
     ] = False,
     registry: Annotated[
-        str | None, typer.Option(envvar="FUMEHOOD_KUBERNETES_REGISTRY", help="Where those will be pushed.")
+        str | None,
+        typer.Option(envvar="FUMEHOOD_KUBERNETES_REGISTRY", description="Where those will be pushed."),
     ] = None,
 ) -> None:
     """Build the images that are missing, and print their tags."""

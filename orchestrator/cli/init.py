@@ -19,15 +19,16 @@ app = typer.Typer()
 @app.command()
 def init(
     client: Annotated[
-        str | None, typer.Option(metavar="|".join(clients.SETUPS), help="The MCP client to set up.")
+        str | None, typer.Option(metavar="|".join(clients.SETUPS), description="The MCP client to set up.")
     ] = None,
     url: Annotated[
-        str | None, typer.Option(help="A running server's address. Default: the client starts one on stdio.")
+        str | None,
+        typer.Option(description="A running server's address. Default: the client starts one on stdio."),
     ] = None,
-    yes: Annotated[bool, typer.Option("--yes", help="Accept all that is proposed.")] = False,
-    config: Annotated[Path | None, typer.Option(help="The YAML settings file.")] = None,
-    state_dir: Annotated[str | None, typer.Option(help="Where Fumehood keeps its records.")] = None,
-    workspace: Annotated[str | None, typer.Option(help="The project. Default: this folder.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", description="Accept all that is proposed.")] = False,
+    config: Annotated[Path | None, typer.Option(description="The YAML settings file.")] = None,
+    state_dir: Annotated[str | None, typer.Option(description="Where Fumehood keeps its records.")] = None,
+    workspace: Annotated[str | None, typer.Option(description="The project. Default: this folder.")] = None,
 ) -> None:
     """Write the settings file and propose hosts to allow. With --client, print that client's configuration."""
     is_new = not client and config and not config.exists()

@@ -22,28 +22,38 @@ from orchestrator.state import audit, keys
 from orchestrator.state.database import opened
 lazy from orchestrator.tools import offer
 
-app = typer.Typer(name="keys", help="Create, list, change and end the keys of callers.", no_args_is_help=True)
+app = typer.Typer(
+    name="keys", description="Create, list, change and end the keys of callers.", no_args_is_help=True
+)
 
 EVERYTHING = "all"  # as a value of --tools or --workspaces, it lifts the restriction
 
 Tools = Annotated[
-    list[str] | None, typer.Option(help="Tools and toolsets, `read-only` or `all` (the default).")
+    list[str] | None, typer.Option(description="Tools and toolsets, `read-only` or `all` (the default).")
 ]
-Workspaces = Annotated[list[str] | None, typer.Option(help="Workspaces, or `all` (the default).")]
-Expires = Annotated[str | None, typer.Option(help="A span such as 30d, a date, or `never` (the default).")]
+Workspaces = Annotated[list[str] | None, typer.Option(description="Workspaces, or `all` (the default).")]
+Expires = Annotated[
+    str | None, typer.Option(description="A span such as 30d, a date, or `never` (the default).")
+]
 MaxSessions = Annotated[
-    str | None, typer.Option(help="Sessions at once. Default: the server's `max_sessions`.")
+    str | None, typer.Option(description="Sessions at once. Default: the server's `max_sessions`.")
 ]
-MaxMemory = Annotated[str | None, typer.Option(help="Memory of all its sessions together, such as 8g.")]
-Rate = Annotated[str | None, typer.Option(help="Requests a second. Default: the server's `key_rate`, 50.")]
-Burst = Annotated[str | None, typer.Option(help="Requests at once. Default: 100, or twice --rate.")]
-SessionRate = Annotated[str | None, typer.Option(help="Calls a second in any one session.")]
-OneSession = Annotated[bool | None, typer.Option(help="Keep one session across reconnections.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+MaxMemory = Annotated[
+    str | None, typer.Option(description="Memory of all its sessions together, such as 8g.")
+]
+Rate = Annotated[
+    str | None, typer.Option(description="Requests a second. Default: the server's `key_rate`, 50.")
+]
+Burst = Annotated[str | None, typer.Option(description="Requests at once. Default: 100, or twice --rate.")]
+SessionRate = Annotated[str | None, typer.Option(description="Calls a second in any one session.")]
+OneSession = Annotated[bool | None, typer.Option(description="Keep one session across reconnections.")]
+AsJson = Annotated[bool, typer.Option("--json", description="Print JSON.")]
 
 
 @app.command("create")
-@app.command("update", help="Change a key's grants, quotas or expiry. What is not given stays as it is.")
+@app.command(
+    "update", description="Change a key's grants, quotas or expiry. What is not given stays as it is."
+)
 @with_settings(*STATE)
 def create_or_update(
     settings: Settings,
@@ -59,7 +69,7 @@ def create_or_update(
     session_rate: SessionRate = None,
     one_session: OneSession = None,
     admin: Annotated[
-        bool, typer.Option("--admin", help="A key for the console and metrics, and no tools.")
+        bool, typer.Option("--admin", description="A key for the console and metrics, and no tools.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:

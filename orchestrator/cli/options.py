@@ -44,7 +44,7 @@ def _flag(name: str) -> inspect.Parameter:
     kind: Any = bool if field.annotation is bool else list[str] | None if several else str | None
     metavar = "|".join(get_args(field.annotation)) if origin is Literal else None
     option = typer.Option(
-        f"--{name.replace('_', '-')}", help=field.description, metavar=metavar, show_default=False
+        f"--{name.replace('_', '-')}", description=field.description, metavar=metavar, show_default=False
     )
     return inspect.Parameter(
         name,

@@ -53,7 +53,7 @@ class _Values(BaseModel):
 
 
 def _option(help: str, metavar: str, *names: str) -> Any:
-    return typer.Option(*names, help=help, metavar=metavar, show_default=False)
+    return typer.Option(*names, description=help, metavar=metavar, show_default=False)
 
 
 @app.command(cls=_OwnFailures, context_settings={"allow_interspersed_args": False})

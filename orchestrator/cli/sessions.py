@@ -23,8 +23,8 @@ def sessions(
     settings: Settings,
     action: Annotated[str, typer.Argument(metavar="[list|stop]")] = "list",
     names: Annotated[list[str] | None, typer.Argument(metavar="[SESSION]...")] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Stop every session.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="List as JSON.")] = False,
+    everything: Annotated[bool, typer.Option("--all", description="Stop every session.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", description="List as JSON.")] = False,
 ) -> None:
     """List or stop the sessions of the servers that use this state folder."""
     if action == "list":

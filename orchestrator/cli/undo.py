@@ -18,8 +18,12 @@ LISTED = 200
 @with_settings(*SANDBOX)
 def undo(
     settings: Settings,
-    checkpoint: Annotated[str | None, typer.Argument(help="Default: the latest that is not undone.")] = None,
-    listing: Annotated[bool, typer.Option("--list", help="List the checkpoints, newest first.")] = False,
+    checkpoint: Annotated[
+        str | None, typer.Argument(description="Default: the latest that is not undone.")
+    ] = None,
+    listing: Annotated[
+        bool, typer.Option("--list", description="List the checkpoints, newest first.")
+    ] = False,
 ) -> None:
     """Revert the file changes of a call. Exits with 1 if a file had to be left alone."""
     if listing:

@@ -79,6 +79,8 @@ class Gate:
         settings = self.settings()
         if not self._trust or self._trust[0] is not settings:
             context = await asyncio.to_thread(ssl.create_default_context)
+            # As in curl and browsers. Many a company's CA lacks an extension that the strict rules want.
+            context.verify_flags &= ~ssl.VERIFY_X509_STRICT
             if extra := extra_certificates(settings):
                 context.load_verify_locations(cadata=extra)
             self._trust = settings, context

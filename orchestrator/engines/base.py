@@ -50,7 +50,7 @@ def agent_command(python: str, code: str, *, first: Sequence[str] = ()) -> list[
 
 def python_command(python: str, code: str, *statements: str) -> list[str]:
     script = "; ".join((f"import sys; sys.path.append({code!r})", *statements))
-    return [python, "-I", "-S", "-B", "-X", "utf8", "-c", script]
+    return [python, "-I", "-S", "-B", "-c", script]
 
 
 def sources(*packages: str) -> dict[str, bytes]:

@@ -1,10 +1,10 @@
 """Compiles a seccomp profile for this machine, where no container runtime will. Linux only."""
 
 import errno
-import os
 import struct
 from typing import Any
 
+from orchestrator.agent import linux
 from orchestrator.agent.errors import Refusal
 
 _LOAD_NUMBER, _JUMP_IF_ABOVE, _RETURN = 0x20, 0x25, 0x06
@@ -43,7 +43,7 @@ def compile_profile(profile: dict[str, Any]) -> bytes:
         + _INSTRUCTION.pack(_JUMP_IF_ABOVE, 0, 1, newest)
         + _INSTRUCTION.pack(_RETURN, 0, 0, pyseccomp.ERRNO(errno.ENOSYS))
     )
-    with open(os.memfd_create("filter"), "w+b", buffering=0) as file:
+    with open(linux.memfd_create("filter"), "w+b", buffering=0) as file:
         compiler.export_bpf(file)
         file.seek(0)
         return too_new + file.read()

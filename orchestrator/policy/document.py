@@ -80,6 +80,15 @@ class Document:
         return merged | own
 
 
+def is_missing(path: Path) -> bool:
+    """`Path.exists` says the same of one in a folder that is closed to this user."""
+    try:
+        path.stat()
+    except OSError as error:
+        return not isinstance(error, PermissionError)
+    return False
+
+
 def read(path: Path) -> Document:
     document = Document(path)
     try:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_settings import EnvSettingsSource, SettingsError
 
 from orchestrator.agent.errors import Refusal
-from orchestrator.policy.document import Document, Trail, read, spelled
+from orchestrator.policy.document import Document, Trail, is_missing, read, spelled
 from orchestrator.policy.kubernetes import CLAIMS
 from orchestrator.policy.plugins import PluginSettings
 from orchestrator.policy.serving import ServingSettings
@@ -58,7 +58,7 @@ class Sources:
         except SettingsError as error:
             raise Refusal("INVALID_SETTING", f"A FUMEHOOD_* variable must hold JSON: {error}.") from None
         config = Path(self._given.get("config", default_config())).expanduser().absolute()
-        in_use = "config" in self._given or config.exists()
+        in_use = "config" in self._given or not is_missing(config)
         self._document = read(config) if in_use else Document(config)
         self.has_file = bool(self._document.values)
         self._file = self._tidied(self._document.values, Settings) | ({"config": config} if in_use else {})

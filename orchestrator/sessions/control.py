@@ -58,7 +58,7 @@ async def listen(state_dir: Path, instance: str, handlers: Handlers) -> AsyncIte
     with contextlib.chdir(folder):
         listener.bind(SOCKET)
     server = await asyncio.get_running_loop().create_unix_server(
-        lambda: Peer(serve, leads=False), sock=listener
+        lambda: Peer(serve, leads=False), sock=listener, cleanup_socket=False
     )
     folder = folder.rename(folder.with_name(instance))
     try:

@@ -72,7 +72,7 @@ def connect(state_dir: Path) -> sqlite3.Connection:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not path.exists():  # closing a descriptor of the file would drop this process's locks on it
             os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
-        database = sqlite3.connect(path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        database = sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         on_failure.callback(database.close)
         database.row_factory = sqlite3.Row
         database.execute("PRAGMA journal_mode = WAL")

@@ -40,11 +40,13 @@ def test_a_missing_image_is_built_once_with_progress(api, recipe):
         api.remove_image(tag)
 
 
-def test_the_tag_follows_the_dockerfile_and_the_base(recipe):
+def test_the_tag_follows_the_dockerfile_the_shared_files_and_the_base(recipe, tmp_path):
     recipe("LABEL a=1")
     tags = {images.tag_for("sandbox", "one"), images.tag_for("sandbox", "two")}
     recipe("LABEL a=2")
-    assert len(tags | {images.tag_for("sandbox", "one")}) == 3
+    tags.add(images.tag_for("sandbox", "one"))
+    (tmp_path / "shared.sh").touch()
+    assert len(tags | {images.tag_for("sandbox", "one")}) == 4
 
 
 def test_a_failed_build_shows_its_last_output_and_the_next_step(api, recipe):

@@ -10,6 +10,7 @@ import socket
 import struct
 import termios
 
+from orchestrator.agent import linux
 from orchestrator.agent.commands.tree import Tree
 from orchestrator.agent.errors import Refusal
 
@@ -48,7 +49,7 @@ class Shell:
 
             # A socket, which unlike a pipe no other process can open through /proc.
             gate, wait = (end.detach() for end in socket.socketpair())
-            self._gate, self._script = own(gate, ours), own(os.memfd_create("command"), ours)
+            self._gate, self._script = own(gate, ours), own(linux.memfd_create("command"), ours)
             given = {3: own(wait, theirs), 4: self._script}
             actions: list[tuple[object, ...]] = []
             if tty:
@@ -69,7 +70,7 @@ class Shell:
                 if isinstance(stdin, int):  # a descriptor, which stays the caller's
                     given[0] = stdin
                 elif stdin:
-                    given[0] = own(os.memfd_create("stdin"), theirs)
+                    given[0] = own(linux.memfd_create("stdin"), theirs)
                     os.pwrite(given[0], stdin, 0)
             self.pid = os.posix_spawn(
                 program,
@@ -82,7 +83,7 @@ class Shell:
             self.tree = Tree(self.pid)
             self._exit: int | None = None
             with contextlib.suppress(OSError):  # gVisor has none, so there a command is never waited for
-                self._exit = own(os.pidfd_open(self.pid), ours)
+                self._exit = own(linux.pidfd_open(self.pid), ours)
             ours.pop_all()
         for output in self.outputs:
             os.set_blocking(output, False)

@@ -9,6 +9,7 @@ import re
 from collections.abc import Sequence
 from itertools import islice
 
+from orchestrator.agent import linux
 from orchestrator.agent.box import Box
 from orchestrator.agent.errors import Refusal
 from orchestrator.agent.files import matching, names, paths, ripgrep
@@ -95,7 +96,7 @@ def _by_ripgrep(scope: Scope, document: Document, pattern: list[str], template: 
     mark = f"<{os.urandom(8).hex()}>"
     options = [option for option in pattern if option != "--crlf"]  # the text has LF ends by now
     options += "--passthru", "--text", "--encoding=none", f"--replace={mark}${{0}}{mark}{template}{mark}"
-    with open(os.memfd_create("text"), "wb") as text:
+    with open(linux.memfd_create("text"), "wb") as text:
         text.write(document.text.encode(errors="surrogateescape"))
         text.flush()
         run = ripgrep.Run(scope.box, options, scope.deadline, files=[text.fileno()])

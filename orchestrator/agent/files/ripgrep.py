@@ -13,6 +13,7 @@ from contextlib import closing
 
 from orchestrator.agent.box import Box
 from orchestrator.agent.errors import Refusal
+lazy from orchestrator.agent import linux
 
 MAX_OUTPUT_BYTES = 64 << 20  # of names, about a million files
 MAX_LINE_BYTES = 16 << 20  # of JSON about one line, which takes ten times that once parsed
@@ -71,7 +72,7 @@ class Run:
         self.overflowed = False
 
     def _start(self) -> subprocess.Popen[bytes]:
-        with open(os.memfd_create("ignore"), "w", errors="replace") as rules:
+        with open(linux.memfd_create("ignore"), "w", errors="replace") as rules:
             rules.write(self._rules)
             rules.flush()
             program, *options = self._command

@@ -12,6 +12,9 @@ _EXTENDED = re.compile(
 )
 _BINARY = re.compile(r"GIT binary patch|Binary files .* differ")
 _QUOTED = re.compile(r'"(?:\\.|[^"\\])*"')
+_ESCAPED = re.compile(
+    r'(?:\\[abfnrtv"\\]|\\[0-3][0-7][0-7]|[^\\])*'
+)  # as git quotes, with other bytes in octal
 _ABSENT = re.compile(
     r"^... /dev/null\b|\t(1970-01-01|1969-12-31) "
 )  # `diff -N` gives a missing file that date
@@ -84,10 +87,9 @@ def _file(lines: list[str], at: int) -> tuple[FilePatch, int]:
 
 def _name(text: str, number: int) -> str | None:
     if quoted := _QUOTED.match(text):
-        try:  # git quotes as C does, with other bytes in octal
-            return os.fsdecode(quoted[0][1:-1].encode().decode("unicode_escape").encode("latin-1"))
-        except UnicodeError:
-            raise malformed(number, "this quoted name has a bad escape.") from None
+        if not _ESCAPED.fullmatch(quoted[0]):
+            raise malformed(number, "this quoted name has a bad escape.")
+        return os.fsdecode(quoted[0][1:-1].encode().decode("unicode_escape").encode("latin-1"))
     name = (
         text.partition("\t")[0] if "\t" in text else text.rstrip("\r ")
     )  # git puts a tab after a name with spaces

@@ -17,6 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import IO
 
+from orchestrator.agent import linux
 from orchestrator.agent.box import Box
 from orchestrator.agent.budget import decode
 from orchestrator.agent.errors import Refusal
@@ -198,7 +199,7 @@ def nul_separated(paths: Iterable[str]) -> bytes:
 
 
 def _memory_file(content: bytes) -> IO[bytes]:
-    file = open(os.memfd_create("git"), "r+b", buffering=0)  # noqa: SIM115
+    file = open(linux.memfd_create("git"), "r+b", buffering=0)  # noqa: SIM115
     os.pwrite(file.fileno(), content, 0)
     return file
 

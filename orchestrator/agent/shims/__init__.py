@@ -7,6 +7,7 @@ in the sandbox can reach the socket, so a shim gives nothing that the command's 
 
 import asyncio
 import importlib
+import inspect
 import json
 import os
 import shlex
@@ -32,15 +33,7 @@ def real_git(box: Box) -> str:
 
 async def install(box: Box) -> None:
     folder, address = os.path.join(box.run, "bin"), os.path.join(box.run, "agent.sock")
-    client = [
-        box.programs["python"],
-        "-I",
-        "-S",
-        "-X",
-        "utf8",
-        f"{os.path.dirname(__file__)}/client.py",
-        address,
-    ]
+    client = [box.programs["python"], "-I", "-S", f"{os.path.dirname(__file__)}/client.py", address]
     try:
         await asyncio.start_unix_server(partial(_serve, box), address, limit=MAX_FRAME_BYTES)
     except PermissionError:  # host mode with no namespaces, on a kernel that can't confine Unix sockets
@@ -75,7 +68,7 @@ async def _run(box: Box, *, program: str, argv: list[str], cwd: str, stdin: str 
         main = partial(
             importlib.import_module(f"{__name__}.{program}").main, box, argv=argv, cwd=cwd, stdin=stdin
         )
-        outcome: Json = await (main() if asyncio.iscoroutinefunction(main) else asyncio.to_thread(main))
+        outcome: Json = await (main() if inspect.iscoroutinefunction(main) else asyncio.to_thread(main))
     except (Refusal, OSError) as error:
         return {"stdout": "", "stderr": f"{program}: {error}\n", "exit_code": 1}
     return outcome

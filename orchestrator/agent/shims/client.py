@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 from typing import Any
+lazy import subprocess
 
 
 def ask(address: str, **request: object) -> Any:
@@ -25,7 +26,7 @@ def main(address: str, program: str, *argv: str) -> int:
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and the program would inherit that
         if not outcome.get("hint"):
             os.execv(command[0], command)
-        if status := os.spawnv(os.P_WAIT, command[0], command):
+        if status := subprocess.call(command, close_fds=False):
             print(outcome["hint"], file=sys.stderr)
         return status
     sys.stdout.write(outcome["stdout"])

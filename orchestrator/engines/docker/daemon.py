@@ -9,6 +9,7 @@ from docker.errors import DockerException
 
 from orchestrator.agent.errors import Refusal
 from orchestrator.engines import private
+from orchestrator.policy.document import is_missing
 
 CONNECTIONS = 32  # to the daemon at once: one for each thread that may be calling it
 
@@ -55,7 +56,7 @@ def connect() -> docker.APIClient:
     try:
         api = docker.APIClient(f"unix://{path}", version="auto", max_pool_size=CONNECTIONS)
     except DockerException as error:
-        if _is_missing(path):
+        if is_missing(path):
             remedy = (
                 "there is no socket there. Install and start Docker (`make setup` does), or set DOCKER_HOST"
             )
@@ -67,10 +68,3 @@ def connect() -> docker.APIClient:
     # docker-py keeps a pool for each URL, and most URLs name one container, so idle connections would only pile up.
     api.headers["Connection"] = "close"
     return api
-
-
-def _is_missing(path: Path) -> bool:
-    try:
-        return not path.exists()
-    except PermissionError:  # a folder above it is closed to this user
-        return False

@@ -16,10 +16,9 @@ def remove(path: str) -> None:
     """Call it once the sandbox has ended. Go's module cache, for one, leaves folders that are read-only."""
     with contextlib.suppress(OSError):
         os.chmod(path, stat.S_IRWXU)
-    with contextlib.suppress(RecursionError):
-        for folder, subfolders, _ in os.walk(path):
-            for subfolder in (os.path.join(folder, name) for name in subfolders):
-                if not os.path.islink(subfolder):
-                    with contextlib.suppress(OSError):
-                        os.chmod(subfolder, stat.S_IRWXU)
-        shutil.rmtree(path, ignore_errors=True)
+    for folder, subfolders, _ in os.walk(path):
+        for subfolder in (os.path.join(folder, name) for name in subfolders):
+            if not os.path.islink(subfolder):
+                with contextlib.suppress(OSError):
+                    os.chmod(subfolder, stat.S_IRWXU)
+    shutil.rmtree(path, ignore_errors=True)

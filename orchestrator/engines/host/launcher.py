@@ -78,7 +78,7 @@ def _give_up_privileges(uid: int, gid: int) -> None:
 def _outlive(agent: int) -> int:
     """Wait for the agent or the server to end, then end every process that is left."""
     watch = select.poll()
-    watch.register(os.pidfd_open(agent), select.POLLIN)
+    watch.register(linux.pidfd_open(agent), select.POLLIN)
     watch.register(0, select.POLLHUP)  # the server's end of the stream closed, however the server ended
     watch.poll()
     os.kill(agent, signal.SIGKILL)

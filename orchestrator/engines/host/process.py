@@ -7,6 +7,7 @@ import subprocess
 from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 
+from orchestrator.agent import linux
 from orchestrator.agent.budget import decode
 from orchestrator.agent.peer import Json, Peer
 from orchestrator.engines.host.freezer import frozen
@@ -33,13 +34,13 @@ class Launched:
         self.layout = layout
         self._peer: Peer | None = None
         boot = f"import sys; sys.path.append({str(code)!r}); import orchestrator.engines.host.launcher as m"
-        self._stderr = open(os.memfd_create("stderr"), "rb", buffering=0)  # noqa: SIM115
+        self._stderr = open(linux.memfd_create("stderr"), "rb", buffering=0)  # noqa: SIM115
         # Not in the arguments, which every user of the machine can read.
-        with open(os.memfd_create("plan"), "w+") as file:
+        with open(linux.memfd_create("plan"), "w+") as file:
             json.dump(plan, file)
             file.seek(0)
             self._process = subprocess.Popen(
-                [python, "-I", "-S", "-B", "-X", "utf8", "-c", f"{boot}; m.main()", str(file.fileno())],
+                [python, "-I", "-S", "-B", "-c", f"{boot}; m.main()", str(file.fileno())],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._stderr,

@@ -55,6 +55,13 @@ def test_a_stopped_daemon_and_a_closed_socket_have_their_own_remedies(mode, reme
         assert remedy in start_up_error(user.root, env=env, preexec_fn=user.become)
 
 
+def test_settings_in_a_closed_folder_are_not_taken_to_be_absent():
+    with ordinary_user() as user:
+        (user.home / ".config").mkdir(mode=0)
+        env = user.env | {"XDG_CONFIG_HOME": str(user.home / ".config")}
+        assert "Can't read the settings" in start_up_error(user.root, env=env, preexec_fn=user.become)
+
+
 def test_the_current_docker_context_is_honoured(tmp_path, connect):
     env = {"DOCKER_CONFIG": str(tmp_path / "docker"), "DOCKER_HOST": "", "DOCKER_CONTEXT": ""}
     for name, host in (("gone", f"unix://{tmp_path}/gone.sock"), ("real", daemon.address())):
@@ -80,7 +87,7 @@ def test_the_server_needs_nothing_that_only_linux_has():
     """Its modules load with Linux's calls and libraries taken away, and none of host mode's is among them."""
     script = """
 import importlib, os, pkgutil, select, sys
-for name in ("memfd_create", "pidfd_open", "O_PATH", "O_TMPFILE", "sched_getaffinity", "eventfd", "getxattr"):
+for name in ("O_PATH", "O_TMPFILE", "sched_getaffinity", "eventfd", "getxattr"):
     delattr(os, name)
 sys.modules["pyseccomp"] = None
 for layer in ("cli", "front", "tools", "sessions", "egress", "policy", "engines.docker"):
