@@ -5,12 +5,12 @@ import fcntl
 import os
 import select
 import shlex
-import signal
 import socket
 import struct
 import termios
 
 from orchestrator.agent import linux
+from orchestrator.agent.commands.spawn import spawn
 from orchestrator.agent.commands.tree import Tree
 from orchestrator.agent.errors import Refusal
 
@@ -51,15 +51,14 @@ class Shell:
             gate, wait = (end.detach() for end in socket.socketpair())
             self._gate, self._script = own(gate, ours), own(linux.memfd_create("command"), ours)
             given = {3: own(wait, theirs), 4: self._script}
-            actions: list[tuple[object, ...]] = []
+            terminal = None
             if tty:
                 master, slave = _open_terminal()
                 self.outputs = [own(master, ours)]
                 fcntl.ioctl(
                     master, termios.TIOCSWINSZ, struct.pack("4H", TERMINAL_ROWS, TERMINAL_COLUMNS, 0, 0)
                 )
-                # Opened by name after setsid, it becomes the controlling terminal.
-                actions.append((os.POSIX_SPAWN_OPEN, 0, os.ttyname(own(slave, theirs)), os.O_RDWR, 0))
+                terminal = os.ttyname(own(slave, theirs))
                 given |= {1: 0, 2: 0}
             else:
                 self.outputs = []
@@ -72,14 +71,8 @@ class Shell:
                 elif stdin:
                     given[0] = own(linux.memfd_create("stdin"), theirs)
                     os.pwrite(given[0], stdin, 0)
-            self.pid = os.posix_spawn(
-                program,
-                [os.path.basename(program), "-c", _WAIT, os.path.basename(program), "\n"],
-                env,
-                file_actions=actions + [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in given.items()],
-                setsid=True,
-                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # which Python ignores
-            )
+            name = os.path.basename(program)
+            self.pid = spawn(program, [name, "-c", _WAIT, name, "\n"], env, given, terminal)
             self.tree = Tree(self.pid)
             self._exit: int | None = None
             with contextlib.suppress(OSError):  # gVisor has none, so there a command is never waited for
