@@ -19,7 +19,7 @@ app.add_typer(image, name="image")
 @image.command()
 def build(
     rebuild: Annotated[
-        bool, typer.Option("--rebuild", description="Build again, with Debian's newest packages.")
+        bool, typer.Option("--rebuild", description="Build again, with the newest packages.")
     ] = False,
     language: Annotated[
         bool, typer.Option("--language", description="Also build the image of the `language` toolset.")

@@ -4,8 +4,8 @@ import errno
 import struct
 from typing import Any
 
-from orchestrator.agent import linux
 from orchestrator.agent.errors import Refusal
+lazy from orchestrator.agent import linux
 
 _LOAD_NUMBER, _JUMP_IF_ABOVE, _RETURN = 0x20, 0x25, 0x06
 _INSTRUCTION = struct.Struct("HBBI")

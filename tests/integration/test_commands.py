@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.harness import eventually
+from tests.harness import CHECKOUT, eventually
 
 STUBBORN = "sh -c 'trap \"\" TERM; while :; do echo x >> {0}; sleep 0.02; done'"
 
@@ -13,6 +13,14 @@ STUBBORN = "sh -c 'trap \"\" TERM; while :; do echo x >> {0}; sleep 0.02; done'"
 def still_writing(client, name):
     client.sh(f"rm -f {name}; sleep 0.3")
     return (client.workspace / name).exists()
+
+
+def test_the_default_image_has_the_projects_python_and_node(client):
+    python = (CHECKOUT / ".python-version").read_text().strip()
+    versions = client.sh(
+        "python3 -m venv /tmp/new && /tmp/new/bin/python -V && node -v && npm -v"
+    ).splitlines()
+    assert (versions[0].rpartition(".")[0], versions[1].partition(".")[0]) == (f"Python {python}", "v26")
 
 
 def test_a_failing_command_is_a_normal_result_in_both_halves(client):

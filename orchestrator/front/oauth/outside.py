@@ -105,11 +105,13 @@ class Outside:
             header = jwt.get_unverified_header(token)
         except jwt.PyJWTError:
             return {}
+        if (algorithm := header.get("alg")) not in ALGORITHMS:
+            return {}
         for key in await self._signing_keys(header.get("kid")):
             try:
                 return jwt.decode(
                     token,
-                    key.key,
+                    jwt.Key.load(key.key, algorithm),
                     ALGORITHMS,
                     issuer=self.provider.issuer,
                     audience=self._audience,

@@ -159,6 +159,7 @@ class Provider(BaseHTTPRequestHandler):
 
 def token(issuer, key=SIGNING_KEY, algorithm="ES256", headers=None, **claims):
     claims = {"iss": issuer, "sub": "ada", "exp": time.time() + 600, "scope": "read"} | claims
+    key = key and jwt.Key.load(key, algorithm)
     return jwt.encode({name: value for name, value in claims.items() if value}, key, algorithm, headers)
 
 

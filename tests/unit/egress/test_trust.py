@@ -30,7 +30,7 @@ def test_a_company_ca_that_states_no_key_usage_is_trusted_for_the_names_that_it_
         subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
     server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     server.load_cert_chain(tmp_path / "host.pem", tmp_path / "host.key")
-    settings = Settings(extra_ca=tmp_path / "ca.pem", workspace=tmp_path, state_dir=tmp_path / "state")
+    settings = Settings(extra_ca=tmp_path / "ca.pem", workspace=tmp_path / "ws", state_dir=tmp_path / "state")
     trust = asyncio.run(Gate(lambda: settings).trust())
 
     assert shake_hands(trust, server, "host.test") == (("DNS", "host.test"),)
