@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
@@ -21,11 +22,15 @@ class Holder:
     key_digest: str = ""  # of the key that all this derives from; none for an outside provider's user
     ticket: str | None = None
 
+    @cached_property
+    def _bare_origin(self) -> Origin:
+        return Origin(self.name, ticket=self.ticket)
+
     def origin(self, meta: Mapping[str, Any], headers: Mapping[str, str]) -> Origin:
         if self.grant.quota and self.grant.quota.one_session and not self.ticket:
             return Origin(self.name)
         if not meta and not headers:  # as on stdio, from most clients
-            return Origin(self.name, ticket=self.ticket)
+            return self._bare_origin
         hint = next((str(meta[key])[:MAX_HINT_CHARS] for key in CONVERSATION_HINTS if meta.get(key)), None)
         return Origin(self.name, hint, connection_of(headers), self.ticket)
 

@@ -14,6 +14,8 @@ def encoded(message: Json) -> bytes:
 class HttpReply:
     """One response: JSON, unless something has to be sent before the result."""
 
+    may_idle = False  # a proxy would cut a response that stays silent
+
     def __init__(self, send: Send, connection: str | None) -> None:
         self._send = send
         self._headers = [(b"cache-control", b"no-cache, no-transform")]
@@ -49,6 +51,8 @@ class HttpReply:
 
 
 class LineReply:
+    may_idle = True
+
     def __init__(self, pipes: Pipes) -> None:
         self._pipes = pipes
 

@@ -90,15 +90,10 @@ class Shortcut:
         call.asker = partial(self._ask, reply, key[0]) if vouched.can_ask else None
         token = params.get("_meta", {}).get("progressToken")
 
-        async def report(progress: float, message: str) -> None:
-            update = {"progressToken": token, "progress": progress, "message": message}
-            await reply.event(
-                None if token is None else {"method": "notifications/progress", "params": update}
-            )
-
         task = asyncio.current_task()
         assert task
-        self._running[key], reporter = task, protocol.Reporter(call, report)
+        self._running[key], silent = task, token is None and reply.may_idle
+        reporter = None if silent else protocol.Reporter(call, partial(_report, reply, token))
         try:
             result = await protocol.result_of(call, params["name"], params.get("arguments"))
             answer = {"id": key[1], "result": result | vouched.stamp}
@@ -106,7 +101,8 @@ class Shortcut:
             if self._running.get(key) is task or task.uncancel():  # not by its client, or not only
                 raise
         finally:
-            reporter.stop()
+            if reporter:
+                reporter.stop()
             if self._running.get(key) is task:
                 del self._running[key]
         await reply.finish(answer)  # a cancelled call gets none
@@ -122,6 +118,11 @@ class Shortcut:
             return None
         finally:
             del self._questions[connection, number]
+
+
+async def _report(reply: Reply, token: object, progress: float, message: str) -> None:
+    update = {"progressToken": token, "progress": progress, "message": message}
+    await reply.event(None if token is None else {"method": "notifications/progress", "params": update})
 
 
 def _envelope(meta: Mapping[str, Any]) -> Json:

@@ -48,7 +48,9 @@ def row(
 
 
 def _short(value: object) -> object:
-    return value[:MAX_TEXT_CHARS].encode(errors="replace").decode() if isinstance(value, str) else value
+    if not isinstance(value, str) or (value.isascii() and len(value) <= MAX_TEXT_CHARS):
+        return value
+    return value[:MAX_TEXT_CHARS].encode(errors="replace").decode()
 
 
 def write(database: sqlite3.Connection, record: Row) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from functools import cached_property
 from typing import Any
 
 from orchestrator.agent.errors import Refusal
@@ -37,13 +38,16 @@ class Call:
         self.waiting_for_sandbox = False
         self.joined: Session | None = None
         self.asker: Asker | None = None  # set by the transport, if its client can ask the person
-        self._one_question = asyncio.Lock()
         self.deadline = Deadline(service.alarms, time.monotonic() + CALL_SECONDS)  # less the person's time
         self.not_ready: str | None = None
         self.writes = False  # whether the tool may change the workspace
         self.tool: str | None = None  # these two are for its receipt
         self.alone = False
         self.visit: Visit | None = None
+
+    @cached_property
+    def _one_question(self) -> asyncio.Lock:
+        return asyncio.Lock()
 
     @property
     def settings(self) -> Settings:

@@ -131,7 +131,7 @@ async def _answer(tool: Tool | None, name: str, arguments: Json, call: Call, und
         raise Refusal("UNKNOWN_TOOL", f"There is no such tool. {f'The nearest is {near}.' if near else ''}")
     permit = under or tool
     allowed.check(permit, None)
-    args = tool.parse({key: value for key, value in arguments.items() if key != "workspace"})
+    args = tool.parse(arguments)
     call.handle = args.session
     if tool.toolset != SERVER_WIDE:
         _place(call, allowed, arguments)

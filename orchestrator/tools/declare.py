@@ -93,7 +93,7 @@ class Tool:
         given = {
             name: _unstring(value) if name in self._nested else value
             for name, value in arguments.items()
-            if value is not None
+            if value is not None and name != "workspace"
         }
         try:
             return self.input.model_validate(given)

@@ -68,14 +68,14 @@ def timed(work, *arguments):
     return (time.perf_counter() - started) * 1000
 
 
-def race(*sides, count, gap=0.0):
+def race(*sides, count, gap=0.0, turns=TURNS):
     """Milliseconds for each side. A side is `work(n)`, which checks its own answer; `n` varies the input."""
     samples = [[] for _ in sides]
     for work in sides:
         work(count)  # not timed
-    for turn in range(TURNS):
+    for turn in range(turns):
         for work, taken in zip(sides, samples, strict=True):
-            for n in range(turn, count, TURNS):
+            for n in range(turn, count, turns):
                 time.sleep(gap) if gap else None
                 taken.append(timed(work, n))
     return samples

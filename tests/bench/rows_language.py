@@ -18,6 +18,7 @@ from tests.bench.frame import Row, django, race, small
 
 FILE = "django/db/models/query.py"
 NAMES = r"\b(?:router|transaction|connections|DeferredAttribute|resolve_callables|partition)\b(?=[.(])"
+TURNS = 50  # these ratios are near their targets, and the machine's speed drifts within a second
 ALONE = "the same server, called directly"
 
 
@@ -90,7 +91,7 @@ def _each_place_once(client, direct, workspace):
             each["range"]["start"]["line"] for each in direct.request("textDocument/definition", **at) or ()
         }
 
-    mine, alone = race(ours, theirs, count=min(1000, len(asked) - 1), gap=0.01)
+    mine, alone = race(ours, theirs, count=min(1000, len(asked) - 1), gap=0.01, turns=TURNS)
     assert found[0] == found[1]
     assert sum(map(bool, found[0].values())) > 0.9 * len(mine)
     work = "A warm `go_to_definition` in Django, each place once, 10 ms apart"
@@ -121,7 +122,7 @@ def _definitions(bench, image):
 
     race(ours, theirs, count=2 * len(places))  # to warm both
     yield _each_place_once(client, direct, workspace)
-    mine, alone = race(ours, theirs, count=300, gap=0.01)
+    mine, alone = race(ours, theirs, count=1000, gap=0.01, turns=TURNS)
     yield Row("The same, repeating a few places in one file", mine, ALONE, alone, 1 / 1.5, charted=True)
 
     def ours_after_an_edit(n):
@@ -145,7 +146,7 @@ def _megabytes(client):
 def _unused(bench):
     offered = bench.fumehood(small(), "--toolsets", "language,tasks", "--plugins", "sqlite")
     plain, without = bench.fumehood(small()), "Fumehood's defaults"
-    with_them, default = race(offered.echo, plain.echo, count=300, gap=0.01)
+    with_them, default = race(offered.echo, plain.echo, count=1000, gap=0.01, turns=TURNS)
     what = "with language, tasks and a plugin on offer but unused"
     yield Row(f"`echo hi`, {what}", with_them, without, default, 0.95)
     yield Row(f"The server's memory, {what}", [_megabytes(offered)], without, [_megabytes(plain)], 0.95, "MB")

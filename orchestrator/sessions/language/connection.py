@@ -76,7 +76,7 @@ class Connection:
         number, outcome = next(self._numbers), asyncio.get_running_loop().create_future()
         message = {"jsonrpc": "2.0", "id": number, "method": method}
         if params is not None:
-            message["params"] = CONVERTER.unstructure(params)
+            message["params"] = params if isinstance(params, dict) else CONVERTER.unstructure(params)
         self._waiting[number] = _Asked(method, outcome)
         try:
             self.write(_to_json(message).encode())

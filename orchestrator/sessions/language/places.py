@@ -123,7 +123,7 @@ async def resolve(pool: Pool, server: Server, source: Source, where: Where) -> i
                 f"{source.path} has no `{where.symbol}`. See get_document_symbols, or give `line`.",
             )
     for offset in found if len(found) > 1 and Feature.HOVER in server.features else ():
-        if await server.ask(Feature.HOVER, types.HoverParams(source.document, source.position(offset))):
+        if await server.ask(Feature.HOVER, source.at(offset)):
             return offset
     return found[0]
 

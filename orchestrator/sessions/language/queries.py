@@ -60,24 +60,14 @@ def spots_in(pool: Pool, answer: Any) -> list[Spot]:
     return [spots[key] for key in sorted(spots)]
 
 
-_PARAMS = {
-    Feature.DEFINITIONS: types.DefinitionParams,
-    Feature.TYPE_DEFINITIONS: types.TypeDefinitionParams,
-    Feature.IMPLEMENTATIONS: types.ImplementationParams,
-}
-
-
 async def locations(pool: Pool, where: Where, page: slice, kind: str, declaration: bool = True) -> Rows:
     feature = Feature[kind]
     server, source, offset = await places.aim(pool, where, feature)
     if feature in (Feature.REFERENCES, Feature.IMPLEMENTATIONS):
         await places.introduce_mentions(pool, server, source, offset)
-    at = source.document, source.position(offset)
-    params = (
-        _PARAMS[feature](*at)
-        if feature in _PARAMS
-        else types.ReferenceParams(types.ReferenceContext(declaration), *at)
-    )
+    params = source.at(offset)
+    if feature is Feature.REFERENCES:
+        params["context"] = {"includeDeclaration": declaration}
     return await rows(pool, spots_in(pool, await server.ask(feature, params)), page)
 
 
@@ -150,7 +140,7 @@ def _prose(content: Any, limit: int) -> str:
 
 async def hover(pool: Pool, where: Where) -> Json:
     server, source, offset = await places.aim(pool, where, Feature.HOVER)
-    answer = await server.ask(Feature.HOVER, types.HoverParams(source.document, source.position(offset)))
+    answer = await server.ask(Feature.HOVER, source.at(offset))
     return source.row(source.position(offset)) | {"contents": _prose(answer and answer.contents, HOVER_CHARS)}
 
 
@@ -171,7 +161,7 @@ async def signatures(pool: Pool, where: Where) -> Json:
             "SYMBOL_NOT_FOUND", f"`{where.symbol}` is not called there. Name a call, or use get_hover."
         )
     for offset in cursors:
-        params = types.SignatureHelpParams(source.document, source.position(offset))
+        params = source.at(offset)
         if (answer := await server.ask(Feature.SIGNATURES, params)) and answer.signatures:
             break
     found = []
@@ -194,9 +184,7 @@ async def signatures(pool: Pool, where: Where) -> Json:
 
 async def completions(pool: Pool, where: Where, page: slice) -> Rows:
     server, source, (offset, *_) = await _cursors(pool, where, Feature.COMPLETIONS)
-    answer = await server.ask(
-        Feature.COMPLETIONS, types.CompletionParams(source.document, source.position(offset))
-    )
+    answer = await server.ask(Feature.COMPLETIONS, source.at(offset))
     # Servers leave it to the editor to match what has been typed.
     typed = source.text[places.word_at(source, offset)[0] : offset].lower()
     items = getattr(answer, "items", answer) or ()

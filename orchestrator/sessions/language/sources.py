@@ -27,6 +27,14 @@ class Source(Text):
     def position(self, offset: int) -> types.Position:
         return types.Position(*self.to_lsp(offset))
 
+    def at(self, offset: int) -> Json:
+        """The parameters of a request about one place. Building them with lsprotocol takes longer than sending them."""
+        line, character = self.to_lsp(offset)
+        return {
+            "textDocument": {"uri": self.document.uri},
+            "position": {"line": line, "character": character},
+        }
+
     def offset(self, position: types.Position) -> int:
         return self.from_lsp(position.line, position.character)
 
