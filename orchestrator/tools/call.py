@@ -122,7 +122,8 @@ class Call:
     def may_repeat(self, why: str | None) -> None:
         """Until `why` is None again, the deadline gives it as NOT_READY, and leaves time for a write after it."""
         self.not_ready = why
-        self.deadline.move(self.deadline.at + (ANSWER_SECONDS - 1) * (-1 if why else 1))
+        if self.writes:
+            self.deadline.move(self.deadline.at + (ANSWER_SECONDS - 1) * (-1 if why else 1))
 
     def clip(self, wait_ms: int) -> int:
         """As much of a wait as this call has time for."""

@@ -29,6 +29,12 @@ class Feature(Enum):
         self.method, self.capability = method, capability
 
 
+# Their answers stay plain JSON, for `queries.locate`: lsprotocol would build five objects for each of many locations.
+LOCATING = {
+    each.method
+    for each in (Feature.DEFINITIONS, Feature.TYPE_DEFINITIONS, Feature.IMPLEMENTATIONS, Feature.REFERENCES)
+}
+
 _MARKUP = ["markdown", "plaintext"]
 
 # Positions are in UTF-16, the one encoding that every server has.

@@ -16,7 +16,7 @@ from pygls.protocol import JsonRPCProtocol, JsonRPCRequestMessage
 from orchestrator.agent.channel import Channel
 from orchestrator.agent.errors import Refusal
 from orchestrator.agent.peer import Json
-from orchestrator.sessions.language.capabilities import CONVERTER, Feature
+from orchestrator.sessions.language.capabilities import CONVERTER, LOCATING, Feature
 
 MAX_HEADER_BYTES = 8 << 10
 MAX_MESSAGE_BYTES = 16 << 20  # about 80,000 references
@@ -163,6 +163,8 @@ class Connection:
                 error = CONVERTER.structure(answer["error"], types.ResponseError)
                 kind = Dropped if error.code in _TRY_AGAIN else Refusal
                 return kind("LANGUAGE_SERVER_ERROR", f"{self._name}: {error.message[:MESSAGE_CHARS]}")
+            if method in LOCATING:
+                return answer.get("result")
             if method == types.INITIALIZE:
                 # lsprotocol can't read some real servers' notebook capabilities, so only those in use get to it.
                 offered = answer["result"]["capabilities"]

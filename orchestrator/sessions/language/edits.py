@@ -141,14 +141,13 @@ async def _check_whole(pool: Pool, server: Server, source: Source, offset: int, 
     """Pyright finds references in any open file, but renames only in those that it counts as the project's."""
     if Feature.REFERENCES not in server.features:
         return
-    params = types.ReferenceParams(types.ReferenceContext(True), source.document, source.position(offset))
-    spots = queries.spots_in(pool, await server.ask(Feature.REFERENCES, params))
+    spots = await queries.locate(pool, server, Feature.REFERENCES, source.at(offset))
     spots = [each for each in spots if each.path not in edited]
     others, name = await pool.sources.several(each.path for each in spots), places.word_at(source, offset)[1]
-    for path, span, _ in spots:
+    for path, start, *_ in spots:
         if (
             isinstance(other := others[path], Source)
-            and places.word_at(other, other.offset(span.start))[1] == name
+            and places.word_at(other, other.offset(start))[1] == name
         ):
             raise Refusal(
                 "CANNOT_RENAME",
@@ -173,12 +172,11 @@ def _check_name(path: str, name: str) -> None:
 async def _declaration(pool: Pool, server: Server, source: Source, offset: int) -> tuple[Source, int]:
     """At an import, some servers would only add an alias."""
     if Feature.DEFINITIONS in server.features:
-        params = types.DefinitionParams(source.document, source.position(offset))
-        spots = queries.spots_in(pool, await server.ask(Feature.DEFINITIONS, params))
-        for path, span, _ in spots if len({each.path for each in spots}) == 1 else ():
+        spots = await queries.locate(pool, server, Feature.DEFINITIONS, source.at(offset))
+        for path, start, *_ in spots if len({each.path for each in spots}) == 1 else ():
             home = (await pool.sources.several([path]))[path]
             if isinstance(home, Source) and path != source.path and server.name in pool.handling(path):
-                at = home.offset(span.start)
+                at = home.offset(start)
                 own = not path.startswith("/") and "node_modules" not in path.split("/")
                 if own and places.word_at(home, at)[1] == places.word_at(source, offset)[1]:
                     server.open(home)

@@ -29,6 +29,9 @@ _PROJECT_FILES = Names(
     )
 )
 
+# What an answer of the wrong shape leads to: lsprotocol lets some through, and reads no locations.
+_WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError)
+
 _pools: dict[Sandbox, Pool] = {}
 
 
@@ -73,7 +76,7 @@ class Pool:
         self.warnings, self._asked = [], []
         try:
             outcome = await work(self)
-        except (AttributeError, LookupError, TypeError) as error:  # lsprotocol lets some wrong types through
+        except _WRONG_SHAPE as error:
             raise Refusal(
                 "BAD_REPLY", "The language server's answer does not follow the protocol."
             ) from error

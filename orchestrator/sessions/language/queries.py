@@ -14,6 +14,7 @@ from orchestrator.sessions.language import places
 from orchestrator.sessions.language.capabilities import Feature
 from orchestrator.sessions.language.places import Where
 from orchestrator.sessions.language.pool import Pool
+from orchestrator.sessions.language.server import Server
 from orchestrator.sessions.language.sources import Source
 
 INTRODUCED = 100  # files that contain a searched name
@@ -26,8 +27,9 @@ HOVER_CHARS = 4000  # escaped at worst, this still fits a result
 
 class Spot(NamedTuple):
     path: str
-    span: types.Range
+    start: types.Position
     more: Json  # further fields of its row
+    symbol: types.Range | None = None  # in which the name that `more` has is written
 
 
 class Rows(NamedTuple):
@@ -39,25 +41,33 @@ async def rows(pool: Pool, spots: Sequence[Spot], page: slice) -> Rows:
     """Only the page's files are read."""
     sources = await pool.sources.several((each.path for each in spots[page]), libraries=True)
     found = []
-    for path, span, more in spots[page]:
+    for path, start, more, symbol in spots[page]:
         if isinstance(source := sources[path], Source):
-            start = places.name_within(source, more["name"], span) if "name" in more else span.start
-            found.append(source.row(start) | more)
+            at = places.name_within(source, more["name"], symbol) if symbol else start
+            found.append(source.row(at) | more)
         else:  # such as a library that is built into the server
-            place = {"line": span.start.line + 1, "column": span.start.character + 1}
+            place = {"line": start.line + 1, "column": start.character + 1}
             found.append({"path": path[:1000], "source": ""} | place | more)
     return Rows(found, len(spots))
 
 
-def spots_in(pool: Pool, answer: Any) -> list[Spot]:
-    """In order, with the workspace's own first."""
-    spots = {}
-    for each in answer if isinstance(answer, list | tuple) else filter(None, [answer]):
-        link = isinstance(each, types.LocationLink)
-        uri, span = (each.target_uri, each.target_selection_range) if link else (each.uri, each.range)
-        path = pool.sources.path(uri)
-        spots[path.startswith("/"), path, span.start.line, span.start.character] = Spot(path, span, {})
-    return [spots[key] for key in sorted(spots)]
+async def locate(
+    pool: Pool, server: Server, feature: Feature, at: Json, declaration: bool = True
+) -> list[Spot]:
+    """The locations that the server gives for a place: in order, with the workspace's own first."""
+    context = {"context": {"includeDeclaration": declaration}} if feature is Feature.REFERENCES else {}
+    answer, found = await server.ask(feature, at | context), {}
+    for each in answer if isinstance(answer, list) else filter(None, [answer]):
+        link = "targetUri" in each
+        uri, span = (
+            (each["targetUri"], each["targetSelectionRange"]) if link else (each["uri"], each["range"])
+        )
+        path, start = (
+            pool.sources.path(uri),
+            types.Position(span["start"]["line"], span["start"]["character"]),
+        )
+        found[path.startswith("/"), path, start.line, start.character] = Spot(path, start, {})
+    return [found[key] for key in sorted(found)]
 
 
 async def locations(pool: Pool, where: Where, page: slice, kind: str, declaration: bool = True) -> Rows:
@@ -65,10 +75,7 @@ async def locations(pool: Pool, where: Where, page: slice, kind: str, declaratio
     server, source, offset = await places.aim(pool, where, feature)
     if feature in (Feature.REFERENCES, Feature.IMPLEMENTATIONS):
         await places.introduce_mentions(pool, server, source, offset)
-    params = source.at(offset)
-    if feature is Feature.REFERENCES:
-        params["context"] = {"includeDeclaration": declaration}
-    return await rows(pool, spots_in(pool, await server.ask(feature, params)), page)
+    return await rows(pool, await locate(pool, server, feature, source.at(offset), declaration), page)
 
 
 def _kind(number: int | None, kinds: type[Enum] = types.SymbolKind) -> str:
@@ -125,10 +132,9 @@ async def workspace_symbols(pool: Pool, query: str, page: slice) -> Rows:
             more = {"name": each.name[:NAME_CHARS], "kind": _kind(each.kind)}
             more["container"] = (each.container_name or "")[:NAME_CHARS]
             if query.lower() in each.name.lower() and not path.startswith("/"):
-                spots.append(Spot(path, getattr(each.location, "range", types.Range(start, start)), more))
-    spots.sort(
-        key=lambda each: (each.more["name"] != query, len(each.more["name"]), each.path, each.span.start)
-    )
+                span = getattr(each.location, "range", types.Range(start, start))
+                spots.append(Spot(path, span.start, more, span))
+    spots.sort(key=lambda each: (each.more["name"] != query, len(each.more["name"]), each.path, each.start))
     return await rows(pool, spots, page)
 
 

@@ -83,7 +83,7 @@ while header := sys.stdin.buffer.readline():
     uri = params.get("textDocument", {}).get("uri")
     match message.get("method"):
         case "initialize":
-            offered = ("hoverProvider", "renameProvider", "codeActionProvider")
+            offered = ("hoverProvider", "typeDefinitionProvider", "renameProvider", "codeActionProvider")
             send(id=message["id"], result={"capabilities": dict.fromkeys(offered, True)})
         case "textDocument/didOpen":
             opened(**params["textDocument"])
@@ -96,6 +96,8 @@ while header := sys.stdin.buffer.readline():
             send(id=message["id"], error={"code": -32603, "message": "no such luck"})
         case "textDocument/hover":
             send(id=message["id"], result=hover(uri))
+        case "textDocument/typeDefinition":
+            send(id=message["id"], result=json.loads(texts[uri].replace("URI", uri)))
         case "textDocument/rename":
             send(id=message["id"], result=rename(uri, params["newName"]))
         case "textDocument/codeAction":

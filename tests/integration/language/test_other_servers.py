@@ -35,6 +35,10 @@ def at(client, text, name="a.toy"):
     return {"path": name, "line": 1, "column": 1}
 
 
+def span(character):
+    return {"start": {"line": 0, "character": character}, "end": {"line": 1, "character": 0}}
+
+
 def test_a_missing_server_or_capability_is_an_error_that_says_how_to_get_it(toy):
     unset = toy.refused("go_to_definition", **at(toy, "package main", "main.go"))
     assert "language_servers: {gopls: {command: gopls, extensions: [.go]}}" in unset["message"]
@@ -73,6 +77,25 @@ def test_a_broken_answer_is_an_error_and_the_next_call_works(toy, order, code, s
     error = toy.refused("get_hover", **at(toy, order))
     assert (error["code"], says in error["message"]) == (code, True), error
     assert toy.call("get_hover", **at(toy, "well"))["contents"] == "fine"
+
+
+@pytest.mark.parametrize(
+    ("answer", "columns"),
+    [
+        (None, []),
+        ({"uri": "URI", "range": span(2)}, [3]),
+        ([{"uri": "URI", "range": span(column)} for column in (4, 1, 4)], [2, 5]),
+        ([{"targetUri": "URI", "targetRange": span(0), "targetSelectionRange": span(6)}], [7]),
+        *(([{"uri": "URI", "range": span(column)}], None) for column in (-1, 1.5, "1", None, 1 << 40)),
+        *((wrong, None) for wrong in (7, "URI", [None], [{"uri": 7, "range": span(0)}], [{"uri": "URI"}])),
+    ],
+)
+def test_locations_are_read_in_each_form_and_checked(toy, answer, columns):
+    reply = toy.attempt("go_to_type_definition", **at(toy, json.dumps(answer)))
+    if columns is None:
+        assert reply["error"]["code"] == "BAD_REPLY"
+    else:
+        assert [each["column"] for each in reply["locations"]] == columns
 
 
 def test_a_late_answer_changes_nothing_and_its_request_is_cancelled(toy, workspace, tmp_path):
