@@ -78,9 +78,11 @@ class Guard:
         if not self.closed and (self._suspects or any(each.alive for each in self.sandboxes)):
             self._background.spawn(self.sync())
 
+    def _active(self) -> set[Sandbox]:
+        return {each for each, state in self.sandboxes.items() if state.writers or each.may_have_processes}
+
     def _suspect(self) -> bool:
-        active = {each for each, state in self.sandboxes.items() if state.writers or each.may_have_processes}
-        self._suspects |= active
+        self._suspects |= (active := self._active())
         return bool(active)
 
     def _actors(self) -> list[Json] | None:
@@ -90,13 +92,16 @@ class Guard:
         """Account for every change up to now, and stop the commands that a change has left unconfined."""
         if self.closed:
             raise Refusal("SESSION_CLOSED", "This workspace is closing. Call again.")
-        self.was_calm = self.keeper.is_current(self._suspect(), self._actors())
+        active = self._active()
+        self.was_calm = self.keeper.is_current(bool(active), self._actors())
         if self.was_calm:
-            self._take_suspects()
+            self._suspects = active
         else:
+            self._suspects |= active
             await self._check()
         for sandbox, state in list(self.sandboxes.items()):
-            bare = self.keeper.plan.unsealed_in(state.mounted) if sandbox.busy else []
+            is_current = state.mounted is self.keeper.plan
+            bare = [] if is_current or not sandbox.busy else self.keeper.plan.unsealed_in(state.mounted)
             if bare and not await self._are_its_own(sandbox, state, bare):
                 sandbox.stop(_changed(bare))
 
@@ -114,8 +119,7 @@ class Guard:
             self._replan()
 
     def _take_suspects(self) -> set[Sandbox]:
-        suspects, self._suspects = self._suspects, set()
-        self._suspect()
+        suspects, self._suspects = self._suspects, self._active()
         return suspects
 
     async def _collect(self) -> None:

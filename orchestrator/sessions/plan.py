@@ -58,7 +58,7 @@ class Plan(BaseModel):
 
     def unsealed_in(self, earlier: Plan) -> list[Planned]:
         """What a sandbox that was started under `earlier` has no mount on, or no longer has."""
-        return [] if earlier is self else [m for m in self.mounts if earlier.seals.get(m.key) != m.identity]
+        return [m for m in self.mounts if earlier.seals.get(m.key) != m.identity]
 
     def paths(self, *, with_env: bool) -> Json:
         """For `agent.protection.Protection`."""

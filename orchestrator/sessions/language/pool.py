@@ -12,6 +12,7 @@ from orchestrator.agent.errors import Refusal
 from orchestrator.agent.files.names import shown
 from orchestrator.agent.protection import Names
 from orchestrator.policy import languages
+from orchestrator.policy.languages import LanguageSettings
 from orchestrator.sessions.feed import News
 from orchestrator.sessions.language.capabilities import Feature
 from orchestrator.sessions.language.server import Crashed, Server
@@ -49,7 +50,7 @@ class Pool:
         self._asked: list[Server] = []
         self._session = session
         self._settings = session.workspace.settings
-        self.entries = languages.servers(self._settings)
+        self._read_entries(self._settings)
         self._servers: dict[str, Server] = {}
         self._news = self._unread = News()
         self._bell: Channel | None = None
@@ -58,6 +59,13 @@ class Pool:
         self._turn = asyncio.Lock()
         self._used = time.monotonic()
         session.workspace.background.spawn(self._tend(), quiet=True)
+
+    def _read_entries(self, settings: LanguageSettings) -> None:
+        self.entries = languages.servers(settings)
+        self._names: dict[str, list[str]] = {}  # by extension
+        for name, entry in self.entries.items():
+            for suffix in set(entry.extensions):
+                self._names.setdefault(suffix, []).append(name)
 
     async def use[T](self, work: Callable[[Pool], Awaitable[T]]) -> tuple[T, list[str]]:
         """Do `work`, which changes nothing, with servers that know of every change that the keeper has seen."""
@@ -126,7 +134,7 @@ class Pool:
             or settings.language_servers != self._settings.language_servers
         ):
             await self._stop()
-            self.entries = languages.servers(settings)
+            self._read_entries(settings)
         elif news.changes:
             await self._tell({shown(path): _kind(*states) for path, states in news.changes.items()})
         # Last, so that a call which is cancelled on the way loses no news.
@@ -148,8 +156,7 @@ class Pool:
 
     def handling(self, path: str) -> list[str]:
         """The names of the servers for a file."""
-        suffix = languages.extension(path)
-        return [name for name, entry in self.entries.items() if suffix in entry.extensions]
+        return self._names.get(languages.extension(path), [])
 
     async def started(self, name: str) -> Server:
         server = self._servers.get(name)
