@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import dataclasses
 import itertools
 import json
 import random
@@ -14,11 +15,12 @@ import docker
 
 from orchestrator.engines import images
 from orchestrator.policy.languages import BUILT_IN
-from tests.bench.frame import Row, django, race, small
+from tests.bench.frame import Bench, Row, django, race, small
 
 FILE = "django/db/models/query.py"
 NAMES = r"\b(?:router|transaction|connections|DeferredAttribute|resolve_callables|partition)\b(?=[.(])"
 TURNS = 50  # these ratios are near their targets, and the machine's speed drifts within a second
+STARTS = 5  # of both language servers: one process can be a tenth slower than the next
 ALONE = "the same server, called directly"
 
 
@@ -122,7 +124,7 @@ def _definitions(bench, image):
 
     race(ours, theirs, count=2 * len(places))  # to warm both
     yield _each_place_once(client, direct, workspace)
-    mine, alone = race(ours, theirs, count=1000, gap=0.01, turns=TURNS)
+    mine, alone = race(ours, theirs, count=300, gap=0.01, turns=TURNS)
     yield Row("The same, repeating a few places in one file", mine, ALONE, alone, 1 / 1.5, charted=True)
 
     def ours_after_an_edit(n):
@@ -135,7 +137,7 @@ def _definitions(bench, image):
         direct.send(method="textDocument/didChange", params=changes)
         theirs(n)
 
-    mine, alone = race(ours_after_an_edit, theirs_after_an_edit, count=40, gap=0.01)
+    mine, alone = race(ours_after_an_edit, theirs_after_an_edit, count=20, gap=0.01)
     yield Row("The same, each time after an edit of that file", mine, ALONE, alone, 1 / 1.5)
 
 
@@ -156,4 +158,10 @@ def rows(bench):
     engine = bench.enter_context(contextlib.closing(docker.from_env())).api
     image = images.ensure(engine, "language", print)
     yield from _unused(bench)
-    yield from _definitions(bench, image)
+    runs = []
+    for _ in range(STARTS):
+        with Bench() as own:
+            runs.append(list(_definitions(own, image)))
+    for same in zip(*runs, strict=True):
+        ours, theirs = [*row.ours for row in same], [*row.theirs for row in same]
+        yield dataclasses.replace(same[0], ours=ours, theirs=theirs)
