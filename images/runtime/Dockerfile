@@ -11,7 +11,7 @@ COPY conda-forge.sh /opt/
 RUN sh /opt/conda-forge.sh
 
 RUN apt-get update \
-    && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends patchelf \
+    && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends binutils patchelf \
     && apt-get clean && rm -rf /var/lib/apt/lists/*
 
 COPY runtime/pack.py /tmp/pack.py

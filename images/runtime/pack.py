@@ -83,6 +83,9 @@ def main() -> None:
     BIN.mkdir(parents=True)
     programs = [shutil.copy(original, BIN / name) for name, original in PROGRAMS.items()]
     copy_libraries([*PROGRAMS.values(), *copy_standard_library()])
+    output(
+        "strip", "--strip-unneeded", BIN / "python3", *LIB.rglob("*.cpython-*.so")
+    )  # every pod copies the tree
     point_git_at_itself()
     for program in programs:
         relocate(program)
