@@ -22,17 +22,8 @@ GIT_HELPERS = b"/usr/lib/git-core\0"
 LEFT_OUT = shutil.ignore_patterns(
     *("__pycache__", "config-*", "site-packages"),
     *("test", "_test*", "_ctypes_test*", "_xx*", "xx*"),
-    *(
-        "tkinter",
-        "_tkinter*",
-        "turtle*",
-        "idlelib",
-        "curses",
-        "_curses*",
-        "readline*",
-        "pydoc_data",
-        "_pyrepl",
-    ),
+    *("tkinter", "_tkinter*", "turtle*", "idlelib", "pydoc_data"),
+    *("curses", "_curses*", "readline*", "_pyrepl"),
     *("ensurepip", "venv", "dbm", "_dbm*", "profiling", "_remote_debugging*"),
     *("ssl.py", "_ssl.*"),
 )
@@ -83,9 +74,8 @@ def main() -> None:
     BIN.mkdir(parents=True)
     programs = [shutil.copy(original, BIN / name) for name, original in PROGRAMS.items()]
     copy_libraries([*PROGRAMS.values(), *copy_standard_library()])
-    output(
-        "strip", "--strip-unneeded", BIN / "python3", *LIB.rglob("*.cpython-*.so")
-    )  # every pod copies the tree
+    # Every pod copies the tree, and symbols are nearly half of it.
+    output("strip", "--strip-unneeded", BIN / "python3", *LIB.rglob("*.cpython-*.so"))
     point_git_at_itself()
     for program in programs:
         relocate(program)
