@@ -51,7 +51,7 @@ bench: setup $(PEERS)/installed
 
 # Pins the newest versions that pyproject.toml allows.
 constraints: .venv/installed
-	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.15 --extra dev \
+	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version $$(cat .python-version) --extra dev \
 		--no-header --no-annotate --output-file constraints.txt pyproject.toml
 
 .venv/installed: pyproject.toml constraints.txt .python-version

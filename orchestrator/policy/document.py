@@ -81,7 +81,7 @@ class Document:
 
 
 def is_missing(path: Path) -> bool:
-    """`Path.exists` says the same of one in a folder that is closed to this user."""
+    """Unlike `Path.exists`, this does not take a path in a closed folder to be absent."""
     try:
         path.stat()
     except OSError as error:

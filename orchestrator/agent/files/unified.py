@@ -12,9 +12,8 @@ _EXTENDED = re.compile(
 )
 _BINARY = re.compile(r"GIT binary patch|Binary files .* differ")
 _QUOTED = re.compile(r'"(?:\\.|[^"\\])*"')
-_ESCAPED = re.compile(
-    r'(?:\\[abfnrtv"\\]|\\[0-3][0-7][0-7]|[^\\])*'
-)  # as git quotes, with other bytes in octal
+# As git quotes: C's escapes, and other bytes in octal.
+_ESCAPED = re.compile(r'(?:\\[abfnrtv"\\]|\\[0-3][0-7][0-7]|[^\\])*')
 _ABSENT = re.compile(
     r"^... /dev/null\b|\t(1970-01-01|1969-12-31) "
 )  # `diff -N` gives a missing file that date

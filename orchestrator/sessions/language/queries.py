@@ -58,14 +58,12 @@ async def locate(
     context = {"context": {"includeDeclaration": declaration}} if feature is Feature.REFERENCES else {}
     answer, found = await server.ask(feature, at | context), {}
     for each in answer if isinstance(answer, list) else filter(None, [answer]):
-        link = "targetUri" in each
-        uri, span = (
-            (each["targetUri"], each["targetSelectionRange"]) if link else (each["uri"], each["range"])
-        )
-        path, start = (
-            pool.sources.path(uri),
-            types.Position(span["start"]["line"], span["start"]["character"]),
-        )
+        if "targetUri" in each:
+            uri, span = each["targetUri"], each["targetSelectionRange"]
+        else:
+            uri, span = each["uri"], each["range"]
+        path = pool.sources.path(uri)
+        start = types.Position(span["start"]["line"], span["start"]["character"])
         found[path.startswith("/"), path, start.line, start.character] = Spot(path, start, {})
     return [found[key] for key in sorted(found)]
 
@@ -167,8 +165,7 @@ async def signatures(pool: Pool, where: Where) -> Json:
             "SYMBOL_NOT_FOUND", f"`{where.symbol}` is not called there. Name a call, or use get_hover."
         )
     for offset in cursors:
-        params = source.at(offset)
-        if (answer := await server.ask(Feature.SIGNATURES, params)) and answer.signatures:
+        if (answer := await server.ask(Feature.SIGNATURES, source.at(offset))) and answer.signatures:
             break
     found = []
     for at, each in enumerate(answer.signatures if answer else ()):
